@@ -20,17 +20,17 @@ from time import perf_counter
 from typing import Any
 
 from handoff_service.config import Settings
-from handoff_service.core.context.view import replies
+from handoff_service.core.context.render import replies
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.limits import Limits
-from handoff_service.core.projection import shown_text
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
+from handoff_service.core.thread.projection import shown_text
 from handoff_service.formats.importers import read_file
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.backend import Direct
-from handoff_service.usecases.append import Append, append
-from handoff_service.usecases.service import Caller, open_service
+from handoff_service.usecases.common.service import Caller, open_service
+from handoff_service.usecases.ingest.append import Append, append
 from handoff_service.v1.context_pb2 import PrepareContextRequest
 from handoff_service.v1.handoff_pb2 import PrepareHandoffRequest, Target
 from handoff_service.v1.threads_pb2 import CreateThreadRequest

@@ -24,8 +24,8 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import MIB
 from handoff_service.rpc.backend import Backend, open_backend
 from handoff_service.rpc.dispatch import METHODS
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.service import Scope, open_service
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import Scope, open_service
 from tests.support.postgres import postgres_server
 from tests.support.service import server_process
 

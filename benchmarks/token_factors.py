@@ -17,9 +17,9 @@ from math import ceil
 from pathlib import Path
 
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.items import PRIVATE_KINDS, Item, Role, role_of
-from handoff_service.core.projection import item_text
-from handoff_service.core.thread import ProviderTurn
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Role, role_of
+from handoff_service.core.thread.model import ProviderTurn
+from handoff_service.core.thread.projection import item_text
 from handoff_service.formats.importers import read_file
 from handoff_service.models.catalog import AGENT_OVERHEAD
 from handoff_service.models.families import Generation, generation_of

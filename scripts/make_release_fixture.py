@@ -15,10 +15,10 @@ from typing import Any
 
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.config.summaries import SummarySettings
-from handoff_service.store.records import SHELVES
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.backup import back_up
-from handoff_service.usecases.service import Scope
+from handoff_service.store.records import RECORD_TYPES
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import Scope
+from handoff_service.usecases.threads.backup import back_up
 from tests.summaries.support import compact, turns
 from tests.support.fake_model import Status, fake_model
 from tests.support.service import TARGET, assistant, command, fails, running, user
@@ -92,8 +92,8 @@ def _uncovered(db: Path) -> set[str]:
     with closing(sqlite3.connect(db)) as connection:
         tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         empty = {name for name in tables if not connection.execute(f"SELECT 1 FROM {name}").fetchall()}
-        filled = {shelf for (shelf,) in connection.execute("SELECT shelf FROM records")}
-    return (empty - _MAY_BE_EMPTY) | (SHELVES.keys() - filled)
+        filled = {record_type for (record_type,) in connection.execute("SELECT shelf FROM records")}
+    return (empty - _MAY_BE_EMPTY) | (RECORD_TYPES.keys() - filled)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.items import Item, Kind
+from handoff_service.core.thread.items import Item, Kind
 from handoff_service.formats.importers import read_file
 from handoff_service.models.tokens import count_tokens
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from handoff_service.config import Settings
+from handoff_service.core.budget.profile import TEMPLATES
 from handoff_service.core.errors import invalid
-from handoff_service.core.profile import TEMPLATES
 from handoff_service.rpc.codec import enum_numbers
-from handoff_service.usecases.target import FORMAT_NAMES
+from handoff_service.usecases.common.target import FORMAT_NAMES
 from handoff_service.v1 import handoff_pb2
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

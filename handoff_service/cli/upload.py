@@ -14,7 +14,7 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB
 from handoff_service.rpc.backend import Backend
-from handoff_service.usecases.logs import newest_log
+from handoff_service.usecases.agents.logs import newest_log
 from handoff_service.v1.threads_pb2 import ImportLogRequest, ImportLogResponse
 
 STDIN = Path("-")

@@ -17,10 +17,10 @@ from handoff_service.config.context import ContextSettings
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.config.server import LogLevel, MetricsSettings, TlsSettings
 from handoff_service.config.summaries import SummarySettings
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB, Limits
-from handoff_service.core.profile import TEMPLATES, ModelOverride
-from handoff_service.core.records import RecordError, field_types, is_record, load
+from handoff_service.core.serialise import RecordError, field_types, is_record, load
 
 _PREFIX = "HANDOFF_"
 _FILE_VARIABLE = "HANDOFF_CONFIG"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from handoff_service.core.context.bounds import LEAST_TRIGGER_SHARE
 from handoff_service.core.context.continuation import Continuation
 from handoff_service.core.endpoint import Api, Endpoint
-from handoff_service.core.records import RecordError
+from handoff_service.core.serialise import RecordError
 
 
 @dataclass(frozen=True, slots=True)

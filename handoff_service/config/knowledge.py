@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from handoff_service.config.summaries import at_least
-from handoff_service.core.records import RecordError
+from handoff_service.core.serialise import RecordError
 
 
 @dataclass(frozen=True, slots=True)

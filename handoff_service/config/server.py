@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from handoff_service.core.records import RecordError
+from handoff_service.core.serialise import RecordError
 
 
 class LogLevel(StrEnum):

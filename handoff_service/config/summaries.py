@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from handoff_service.core.endpoint import Endpoint
-from handoff_service.core.records import RecordError
+from handoff_service.core.serialise import RecordError
 
 
 @dataclass(frozen=True, slots=True)

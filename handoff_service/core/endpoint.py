@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import urlsplit
 
-from handoff_service.core.records import RecordError
+from handoff_service.core.serialise import RecordError
 
 
 class Api(StrEnum):

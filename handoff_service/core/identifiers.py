@@ -3,7 +3,7 @@
 import re
 
 from handoff_service.core.errors import invalid
-from handoff_service.core.records import field_types
+from handoff_service.core.serialise import field_types
 
 MAX_ID_CHARS = 200
 

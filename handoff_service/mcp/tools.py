@@ -17,11 +17,11 @@ from mcp.types import (
     ToolAnnotations,
 )
 
-from handoff_service.core.conversation import ToolDefinition
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.core.read_tools import PROPOSE_TOOL, READ_TOOLS
+from handoff_service.core.read.arguments import Arguments
+from handoff_service.core.read.tools import PROPOSE_TOOL, READ_TOOLS
+from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.text import one_line, well_formed
-from handoff_service.core.tool_arguments import Arguments
 from handoff_service.rpc.backend import Backend
 from handoff_service.v1.handoff_pb2 import Target
 from handoff_service.v1.knowledge_pb2 import ProposeEntryRequest

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from types import MappingProxyType
 
-from handoff_service.core.profile import ModelOverride, ModelProfile
+from handoff_service.core.budget.profile import ModelOverride, ModelProfile
 from handoff_service.models.families import generation_of
 from handoff_service.models.names import LONGEST_ID, ModelName, parse_name, window_in
 from handoff_service.models.windows import find_listing

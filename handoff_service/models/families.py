@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from handoff_service.core.attachments import MediaPricing
+from handoff_service.core.budget.attachments import MediaPricing
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import imagesize
 
-from handoff_service.core.items import Attachment
+from handoff_service.core.thread.items import Attachment
 
 _PDF = "application/pdf"
 _SIGNATURES = {

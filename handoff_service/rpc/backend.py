@@ -13,8 +13,8 @@ from handoff_service.rpc import dispatch
 from handoff_service.rpc.dispatch import METHODS
 from handoff_service.rpc.sockets import open_channel
 from handoff_service.rpc.status import from_rpc_error
-from handoff_service.usecases.access import authenticate
-from handoff_service.usecases.service import Caller, Service, open_service
+from handoff_service.usecases.common.access import authenticate
+from handoff_service.usecases.common.service import Caller, Service, open_service
 
 _PLAIN_ADVICE = "start `handoff serve`, or if it uses TLS, set tls.ca_file"
 _TLS_ADVICE = (

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from handoff_service.core.errors import invalid
 from handoff_service.core.identifiers import check_identifier, is_identifier_field
-from handoff_service.core.records import field_defaults, field_types
+from handoff_service.core.serialise import field_defaults, field_types
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)

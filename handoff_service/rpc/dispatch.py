@@ -13,7 +13,7 @@ from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.rpc.codec import decode, encode
 from handoff_service.rpc.route import Route
 from handoff_service.rpc.routes import ROUTES, SERVICES
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.service import Caller, Service
 
 _DECODED_ON_THE_LOOP_BYTES = 32 * 1024
 

@@ -15,8 +15,8 @@ from handoff_service.rpc.dispatch import METHODS, Method
 from handoff_service.rpc.metrics import Metrics
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.status import to_status
-from handoff_service.usecases.access import authenticate
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.access import authenticate
+from handoff_service.usecases.common.service import Caller, Service
 
 logger = logging.getLogger(__name__)
 

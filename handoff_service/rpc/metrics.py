@@ -8,8 +8,8 @@ from typing import Any
 
 from handoff_service.config.listen import Address
 from handoff_service.core.errors import HandoffError, Reason, missing_extra
-from handoff_service.usecases.cache import Lru
-from handoff_service.usecases.service import Caller
+from handoff_service.usecases.common.cache import Lru
+from handoff_service.usecases.common.service import Caller
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _SHARES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args, get_type_hints
 
-from handoff_service.usecases.service import Scope
+from handoff_service.usecases.common.service import Scope
 
 
 @dataclass(frozen=True)

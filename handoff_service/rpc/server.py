@@ -18,7 +18,7 @@ from handoff_service.rpc.health import Health
 from handoff_service.rpc.metrics import Metrics
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sockets import bind
-from handoff_service.usecases.service import Service
+from handoff_service.usecases.common.service import Service
 
 logger = logging.getLogger(__name__)
 

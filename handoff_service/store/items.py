@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import anyio
 
-from handoff_service.core.entries import Size, StoredEntry
-from handoff_service.core.gist import Gist
-from handoff_service.core.items import Item, Kind, Status
+from handoff_service.core.thread.features import ItemFeatures
+from handoff_service.core.thread.items import Item, Kind, Status
+from handoff_service.core.thread.meta import Size, StoredItemMeta
 from handoff_service.store.database import Connection, Row, batches, marks
 from handoff_service.store.packing import PackedItem, unpack
 
@@ -24,7 +24,7 @@ _KINDS = {kind.value: kind for kind in Kind}
 _STATUSES = {status.value: status for status in Status}
 
 
-class Head(NamedTuple):
+class ItemRow(NamedTuple):
     """An item's row without its content."""
 
     position: int
@@ -47,7 +47,7 @@ class Located(NamedTuple):
     """`body` is None when it is not small."""
 
     thread_key: int
-    head: Head
+    head: ItemRow
     body: bytes | None
 
 
@@ -87,26 +87,26 @@ class Items:
         sql = "SELECT 1 FROM items WHERE thread_key = ? AND revision > ? AND undone = 1 LIMIT 1"
         return bool(await self._connection.fetch(sql, thread_key, version))
 
-    async def heads_by_id(self, thread_key: int, item_ids: Sequence[str]) -> dict[str, Head]:
-        return {head.item_id: head for head in await self._heads_in(thread_key, "item_id", item_ids)}
+    async def rows_by_id(self, thread_key: int, item_ids: Sequence[str]) -> dict[str, ItemRow]:
+        return {head.item_id: head for head in await self._rows_in(thread_key, "item_id", item_ids)}
 
-    async def heads_at(self, thread_key: int, positions: Sequence[int]) -> list[Head]:
-        return await self._heads_in(thread_key, "position", positions)
+    async def rows_at(self, thread_key: int, positions: Sequence[int]) -> list[ItemRow]:
+        return await self._rows_in(thread_key, "position", positions)
 
-    async def heads_in_progress(self, thread_key: int) -> list[Head]:
-        return await self._heads("status = 'in_progress' AND undone = 0 ORDER BY position", thread_key)
+    async def rows_in_progress(self, thread_key: int) -> list[ItemRow]:
+        return await self._rows("status = 'in_progress' AND undone = 0 ORDER BY position", thread_key)
 
     async def page(
         self, thread_key: int, after: int, limit: int, kinds: Sequence[Kind] = (), *, from_tail: bool = False
-    ) -> list[Head]:
+    ) -> list[ItemRow]:
         """Items that are not undone, in order: the first `limit` after a position, or the last."""
         of_kinds = f" AND kind IN ({marks(kinds)})" if kinds else ""
         where = f"position > ? AND undone = 0{of_kinds} ORDER BY position {'DESC' if from_tail else 'ASC'} LIMIT ?"
-        return sorted(await self._heads(where, thread_key, after, *map(str, kinds), limit))
+        return sorted(await self._rows(where, thread_key, after, *map(str, kinds), limit))
 
-    async def all_heads(self, thread_key: int, after: int = 0) -> AsyncIterator[list[Head]]:
+    async def all_rows(self, thread_key: int, after: int = 0) -> AsyncIterator[list[ItemRow]]:
         """Undone ones too, in pages whose content is small enough to load at once."""
-        while heads := await self._heads("position > ? ORDER BY position LIMIT 2000", thread_key, after):
+        while heads := await self._rows("position > ? ORDER BY position LIMIT 2000", thread_key, after):
             after = heads[-1].position
             while heads:
                 page = within_bytes(heads, _PAGE_BYTES)
@@ -122,7 +122,7 @@ class Items:
         )
         sql = f"{select} AND i.item_id = ? UNION ALL {select} AND i.position = ?"
         rows = await self._connection.fetch(sql, tenant, thread_id, item_id, tenant, thread_id, position)
-        found = [Located(row[0], Head(*row[1:-1]), row[-1]) for row in rows]
+        found = [Located(row[0], ItemRow(*row[1:-1]), row[-1]) for row in rows]
         return min(found, key=lambda located: located.head.item_id != item_id, default=None)
 
     async def load(self, thread_key: int, positions: Sequence[int]) -> dict[int, Item]:
@@ -137,7 +137,7 @@ class Items:
         small = sum(len(row[0]) for row in rows) <= SMALL_BODY_BYTES
         return _unpack_all(rows) if small else await anyio.to_thread.run_sync(_unpack_all, rows)
 
-    async def changes(self, thread_key: int, since_version: int) -> AsyncIterator[dict[int, StoredEntry | None]]:
+    async def changes(self, thread_key: int, since_version: int) -> AsyncIterator[dict[int, StoredItemMeta | None]]:
         """Pages of the entries that changed after a version, by position. None stands for one that no view shows."""
         # `+ 0` keeps a planner off the index that the column leads to, which would read the whole thread.
         sql = "SELECT MIN(position + 0), MAX(position + 0) FROM items WHERE thread_key = ? AND revision > ?"
@@ -149,7 +149,7 @@ class Items:
                 " WHERE thread_key = ? AND position BETWEEN ? AND ? AND revision + 0 > ?",
                 *(thread_key, start, start + 999, since_version),
             )
-            yield {row[0]: None if row[1] else _entry(row) for row in rows}
+            yield {row[0]: None if row[1] else _meta(row) for row in rows}
 
     async def run_positions(self, thread_key: int) -> dict[str, tuple[int, int]]:
         """The first and last position of each run that has items which are not undone."""
@@ -158,18 +158,18 @@ class Items:
         )
         return {run: (first, last) for run, first, last in await self._connection.fetch(sql, thread_key) if run}
 
-    async def _heads_in(self, thread_key: int, column: str, values: Sequence[object]) -> list[Head]:
-        heads: list[Head] = []
+    async def _rows_in(self, thread_key: int, column: str, values: Sequence[object]) -> list[ItemRow]:
+        heads: list[ItemRow] = []
         for batch in batches(values):
-            heads += await self._heads(f"{column} IN ({marks(batch)})", thread_key, *batch)
+            heads += await self._rows(f"{column} IN ({marks(batch)})", thread_key, *batch)
         return sorted(heads)
 
-    async def _heads(self, where: str, thread_key: int, *args: object) -> list[Head]:
+    async def _rows(self, where: str, thread_key: int, *args: object) -> list[ItemRow]:
         sql = f"SELECT {_HEAD} FROM items WHERE thread_key = ? AND {where}"
-        return [Head(*row) for row in await self._connection.fetch(sql, thread_key, *args)]
+        return [ItemRow(*row) for row in await self._connection.fetch(sql, thread_key, *args)]
 
 
-def within_bytes(heads: Sequence[Head], limit: int) -> list[Head]:
+def within_bytes(heads: Sequence[ItemRow], limit: int) -> list[ItemRow]:
     """The leading heads whose content fits in `limit`, and at least one."""
     for count, head in enumerate(heads):
         limit -= head.body_bytes
@@ -182,9 +182,18 @@ def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
     return {row[1]: unpack(*row) for row in sorted(rows, key=lambda row: row[1])}
 
 
-def _entry(row: Row) -> StoredEntry:
-    position, _, kind, status, reply, has_call, chars, *size, gist, run_id, provider, epoch, revision = row
-    return StoredEntry(
-        *(position, _KINDS[kind], _STATUSES[status], reply, bool(has_call), chars, Size(*size), Gist.unpack(gist)),
+def _meta(row: Row) -> StoredItemMeta:
+    position, _, kind, status, reply, has_call, chars, *size, features, run_id, provider, epoch, revision = row
+    return StoredItemMeta(
+        *(
+            position,
+            _KINDS[kind],
+            _STATUSES[status],
+            reply,
+            bool(has_call),
+            chars,
+            Size(*size),
+            ItemFeatures.unpack(features),
+        ),
         *(sys.intern(run_id), sys.intern(provider), epoch, revision),
     )

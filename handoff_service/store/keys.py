@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
-from handoff_service.core.records import dump, load
+from handoff_service.core.serialise import dump, load
 from handoff_service.store.database import Connection
 
 

@@ -2,8 +2,8 @@
 
 import json
 
-from handoff_service.core.knowledge.entry import KnowledgeEntry, Memory
-from handoff_service.core.records import dump, load
+from handoff_service.core.knowledge.entry import KnowledgeEntry, WordingHistory
+from handoff_service.core.serialise import dump, load
 from handoff_service.store.database import Connection
 
 
@@ -14,16 +14,16 @@ class Knowledge:
         self._connection = connection
         self._tenant = tenant
 
-    async def lock(self, project: str) -> Memory:
+    async def lock(self, project: str) -> WordingHistory:
         """Wait for the other writers of the project's entries."""
         ((body,),) = await self._connection.fetch(
             "INSERT INTO knowledge_projects (tenant, project, body) VALUES (?, ?, '{}')"
             " ON CONFLICT (tenant, project) DO UPDATE SET body = knowledge_projects.body RETURNING body",
             *(self._tenant, project),
         )
-        return load(Memory, json.loads(body))
+        return load(WordingHistory, json.loads(body))
 
-    async def remember(self, project: str, memory: Memory) -> None:
+    async def remember(self, project: str, memory: WordingHistory) -> None:
         sql = "UPDATE knowledge_projects SET body = ? WHERE tenant = ? AND project = ?"
         await self._connection.execute(sql, json.dumps(dump(memory)), self._tenant, project)
 

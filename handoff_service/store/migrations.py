@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store.database import Access, Connection, Database
 
-LEDGER = "handoff_migrations"
+MIGRATIONS_TABLE = "handoff_migrations"
 
 MIGRATIONS: dict[str, tuple[str, ...]] = {
     "0001_create_tables": (
@@ -58,22 +58,22 @@ async def migrate(database: Database) -> None:
     async with database.connect(Access.WRITE) as connection:
         await connection.execute(words["lock_schema"])
         missing = await missing_steps(connection, words)
-        await connection.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (name TEXT PRIMARY KEY)")
+        await connection.execute(f"CREATE TABLE IF NOT EXISTS {MIGRATIONS_TABLE} (name TEXT PRIMARY KEY)")
         for name in missing:
             for statement in MIGRATIONS[name]:
                 await connection.execute(statement.format_map(words))
-            await connection.execute(f"INSERT INTO {LEDGER} VALUES (?)", name)
+            await connection.execute(f"INSERT INTO {MIGRATIONS_TABLE} VALUES (?)", name)
 
 
 async def missing_steps(connection: Connection, words: Mapping[str, str]) -> list[str]:
     tables = {row[0] for row in await connection.fetch(words["list_tables"])}
-    applied = await connection.fetch(f"SELECT name FROM {LEDGER}") if LEDGER in tables else ()
+    applied = await connection.fetch(f"SELECT name FROM {MIGRATIONS_TABLE}") if MIGRATIONS_TABLE in tables else ()
     return steps_after(tables, {row[0] for row in applied})
 
 
 def steps_after(tables: Set[str], applied: Set[str]) -> list[str]:
     """Refuses a database that this release must not write to."""
-    if tables and LEDGER not in tables:
+    if tables and MIGRATIONS_TABLE not in tables:
         raise not_ours("the database belongs to another program")
     if unknown := applied - MIGRATIONS.keys():
         message = f"the database is from a newer release (it has migration {min(unknown)}): upgrade Handoff"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import NamedTuple
 
-from handoff_service.core.digest import Digest
-from handoff_service.core.entries import is_native_call
-from handoff_service.core.items import Item
-from handoff_service.core.records import dump, load
+from handoff_service.core.serialise import dump, load
 from handoff_service.core.text import compact_json
+from handoff_service.core.thread.digest import ItemDigest
+from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.meta import is_native_call
 
 
 class PackedItem(NamedTuple):
@@ -38,7 +38,7 @@ class PackedItem(NamedTuple):
     terms: "array[int]"
 
 
-def pack(item: Item, digest: Digest) -> PackedItem:
+def pack(item: Item, digest: ItemDigest) -> PackedItem:
     body = compact_json(dump(replace(item, item_id="", position=0, run_id="", provider_thread_id=""))).encode()
     return PackedItem(
         position=item.position,
@@ -58,7 +58,7 @@ def pack(item: Item, digest: Digest) -> PackedItem:
         json_bytes=digest.size.json_bytes,
         text_bytes=digest.size.text_bytes,
         fingerprint=blake2b(body, digest_size=12).hexdigest(),
-        gist=digest.gist.pack(),
+        gist=digest.features.pack(),
         body=body,
         terms=digest.terms,
     )

@@ -14,7 +14,7 @@ import asyncpg
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import postgres_index
 from handoff_service.store.database import Access, Database, Row
-from handoff_service.store.migrations import LEDGER
+from handoff_service.store.migrations import MIGRATIONS_TABLE
 from handoff_service.store.pool import Pool
 
 _WRITERS = _READERS = 8
@@ -28,7 +28,9 @@ _SCHEMA_WORDS = {
         f"ALTER TABLE {table} ALTER thread_key SET STATISTICS 0" for table in ("items", "item_index", "records")
     ),
     # Other programs' tables may share the schema.
-    "list_tables": f"SELECT relname::text FROM pg_class WHERE relname = '{LEDGER}' AND pg_table_is_visible(oid)",
+    "list_tables": (
+        f"SELECT relname::text FROM pg_class WHERE relname = '{MIGRATIONS_TABLE}' AND pg_table_is_visible(oid)"
+    ),
     "lock_schema": "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('handoff schema'))",
 }
 # The keepalives free the locks of a server whose machine has vanished. The planner is told to use an index for every

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.items import Kind, Status
+from handoff_service.core.thread.items import Kind, Status
 from handoff_service.store.database import Connection
 from handoff_service.store.packing import PackedItem
 

@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from handoff_service.core.records import dump, load
+from handoff_service.core.serialise import dump, load
 from handoff_service.store.database import Connection, batches, marks
 
 T = TypeVar("T")
 
-SHELVES: dict[str, "Shelf[Any]"] = {}
+RECORD_TYPES: dict[str, "RecordType[Any]"] = {}
 """Every shelf that has been declared, by name, so that a restored record can be checked against its type."""
 
 
 @dataclass(frozen=True)
-class Shelf(Generic[T]):
+class RecordType(Generic[T]):
     """A kind of record. A listing takes one `topic`, and is ordered by `sequence` and then by first insertion."""
 
     name: str
@@ -28,7 +28,7 @@ class Shelf(Generic[T]):
     sequence: Callable[[T], int] = lambda _: 0
 
     def __post_init__(self) -> None:
-        SHELVES[self.name] = self
+        RECORD_TYPES[self.name] = self
 
     def raw(self, value: T) -> "RawRecord":
         body = json.dumps(dump(value), separators=(",", ":"))
@@ -50,9 +50,9 @@ class Records:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def put(self, shelf: Shelf[T], thread_key: int, *values: T) -> None:
+    async def put(self, record_type: RecordType[T], thread_key: int, *values: T) -> None:
         """Insert or replace by id."""
-        await self.put_raw(thread_key, map(shelf.raw, values))
+        await self.put_raw(thread_key, map(record_type.raw, values))
 
     async def put_raw(self, thread_key: int, records: Iterable[RawRecord]) -> None:
         if rows := [(thread_key, *record) for record in records]:
@@ -63,33 +63,37 @@ class Records:
                 rows,
             )
 
-    async def get(self, shelf: Shelf[T], thread_key: int, record_id: str) -> T | None:
-        return (await self.get_many(shelf, thread_key, [record_id])).get(record_id)
+    async def get(self, record_type: RecordType[T], thread_key: int, record_id: str) -> T | None:
+        return (await self.get_many(record_type, thread_key, [record_id])).get(record_id)
 
-    async def get_many(self, shelf: Shelf[T], thread_key: int, record_ids: Iterable[str]) -> dict[str, T]:
+    async def get_many(self, record_type: RecordType[T], thread_key: int, record_ids: Iterable[str]) -> dict[str, T]:
         found = {}
         for batch in batches(sorted(set(record_ids) - {""})):
             where = f"thread_key = ? AND shelf = ? AND record_id IN ({marks(batch)})"
             sql = f"SELECT record_id, body FROM records WHERE {where}"
-            for record_id, body in await self._connection.fetch(sql, thread_key, shelf.name, *batch):
-                found[record_id] = shelf.parse(body)
+            for record_id, body in await self._connection.fetch(sql, thread_key, record_type.name, *batch):
+                found[record_id] = record_type.parse(body)
         return found
 
-    async def all(self, shelf: Shelf[T], thread_key: int, topic: str = "") -> list[T]:
-        return await self._listing(shelf, thread_key, topic, "sequence, key")
+    async def all(self, record_type: RecordType[T], thread_key: int, topic: str = "") -> list[T]:
+        return await self._listing(record_type, thread_key, topic, "sequence, key")
 
-    async def newest(self, shelf: Shelf[T], thread_key: int, limit: int, topic: str = "", skip: int = 0) -> list[T]:
+    async def newest(
+        self, record_type: RecordType[T], thread_key: int, limit: int, topic: str = "", skip: int = 0
+    ) -> list[T]:
         """Highest sequence first, and among equals the first inserted."""
-        return await self._listing(shelf, thread_key, topic, f"sequence DESC, key LIMIT {limit:d} OFFSET {skip:d}")
+        return await self._listing(
+            record_type, thread_key, topic, f"sequence DESC, key LIMIT {limit:d} OFFSET {skip:d}"
+        )
 
-    async def delete(self, shelf: Shelf[T], thread_key: int, record_ids: Sequence[str]) -> None:
+    async def delete(self, record_type: RecordType[T], thread_key: int, record_ids: Sequence[str]) -> None:
         for batch in batches(record_ids):
             sql = f"DELETE FROM records WHERE thread_key = ? AND shelf = ? AND record_id IN ({marks(batch)})"
-            await self._connection.execute(sql, thread_key, shelf.name, *batch)
+            await self._connection.execute(sql, thread_key, record_type.name, *batch)
 
-    async def all_raw(self, thread_key: int, shelf: str | None = None) -> AsyncIterator[list[RawRecord]]:
+    async def all_raw(self, thread_key: int, record_type: str | None = None) -> AsyncIterator[list[RawRecord]]:
         """Pages of a thread's records, of every topic, in the order of their first insertion."""
-        where, args = ("", ()) if shelf is None else (" AND shelf = ?", (shelf,))
+        where, args = ("", ()) if record_type is None else (" AND shelf = ?", (record_type,))
         sql = f"SELECT key FROM records WHERE thread_key = ?{where} ORDER BY key"
         for batch in batches([row[0] for row in await self._connection.fetch(sql, thread_key, *args)], 200):
             sql = f"SELECT {', '.join(RawRecord._fields)} FROM records WHERE key IN ({marks(batch)}) ORDER BY key"
@@ -104,6 +108,8 @@ class Records:
         )
         return [row[0] for row in rows]
 
-    async def _listing(self, shelf: Shelf[T], thread_key: int, topic: str, order: str) -> list[T]:
+    async def _listing(self, record_type: RecordType[T], thread_key: int, topic: str, order: str) -> list[T]:
         sql = f"SELECT body FROM records WHERE thread_key = ? AND shelf = ? AND topic = ? ORDER BY {order}"
-        return [shelf.parse(row[0]) for row in await self._connection.fetch(sql, thread_key, shelf.name, topic)]
+        return [
+            record_type.parse(row[0]) for row in await self._connection.fetch(sql, thread_key, record_type.name, topic)
+        ]

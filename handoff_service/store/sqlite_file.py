@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store.migrations import LEDGER, not_ours, steps_after
+from handoff_service.store.migrations import MIGRATIONS_TABLE, not_ours, steps_after
 
 LIST_TABLES = "SELECT name FROM sqlite_master"
 BUSY_SECONDS = 5.0
@@ -46,7 +46,7 @@ def vetted(path: Path) -> Iterator[sqlite3.Connection]:
     mode = "ro" if beside(path, "wal").exists() else "rw"
     with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, uri=True)) as connection:
         tables = {name for (name,) in connection.execute(LIST_TABLES)}
-        applied = connection.execute(f"SELECT name FROM {LEDGER}") if LEDGER in tables else ()
+        applied = connection.execute(f"SELECT name FROM {MIGRATIONS_TABLE}") if MIGRATIONS_TABLE in tables else ()
         steps_after(tables, {name for (name,) in applied})
         yield connection
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from handoff_service.core.summaries.coverage import Summary, outermost
-from handoff_service.store.records import Records, Shelf
+from handoff_service.store.records import Records, RecordType
 
 _INNER = "inner"
 
 
 @dataclass(frozen=True, slots=True)
-class _Shelved:
+class _StoredSummary:
     """An `inner` summary was consolidated. It holds again if a cut falls inside the one that took it in."""
 
     summary: Summary
@@ -27,14 +27,14 @@ class CachedReply:
     last_position: int
 
 
-_SUMMARIES = Shelf(
+_SUMMARIES = RecordType(
     "summary",
-    _Shelved,
+    _StoredSummary,
     lambda it: it.summary.summary_id,
     topic=lambda it: _INNER if it.inner else "",
     sequence=lambda it: it.summary.first_position,
 )
-REPLIES = Shelf("summary_reply", CachedReply, lambda reply: reply.key)
+REPLIES = RecordType("summary_reply", CachedReply, lambda reply: reply.key)
 
 
 class Summaries:
@@ -50,18 +50,18 @@ class Summaries:
 
     async def all(self) -> list[Summary]:
         """The consolidated ones too."""
-        shelved = [it for topic in ("", _INNER) for it in await self._records.all(_SUMMARIES, self._key, topic)]
-        return sorted((it.summary for it in shelved), key=lambda summary: summary.first_position)
+        stored = [it for topic in ("", _INNER) for it in await self._records.all(_SUMMARIES, self._key, topic)]
+        return sorted((it.summary for it in stored), key=lambda summary: summary.first_position)
 
     async def change(self, *, put: Sequence[Summary] = (), drop: Sequence[Summary] = ()) -> None:
         await self._records.delete(_SUMMARIES, self._key, [summary.summary_id for summary in drop])
-        before = {it.summary_id: _Shelved(it, inner=True) for it in await self.all()}
-        before |= {it.summary_id: _Shelved(it) for it in await self.holding()}
+        before = {it.summary_id: _StoredSummary(it, inner=True) for it in await self.all()}
+        before |= {it.summary_id: _StoredSummary(it) for it in await self.holding()}
         after = {name: it.summary for name, it in before.items()} | {it.summary_id: it for it in put}
         outer = {summary.summary_id for summary in outermost(after.values())}
-        shelved = (_Shelved(summary, name not in outer) for name, summary in after.items())
+        stored = (_StoredSummary(summary, name not in outer) for name, summary in after.items())
         await self._records.put(
-            _SUMMARIES, self._key, *(it for it in shelved if it != before.get(it.summary.summary_id))
+            _SUMMARIES, self._key, *(it for it in stored if it != before.get(it.summary.summary_id))
         )
 
     async def invalidate(self, positions: Iterable[int], *, undone: bool) -> None:

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.records import dump, load
-from handoff_service.core.thread import Thread
+from handoff_service.core.serialise import dump, load
+from handoff_service.core.thread.model import Thread
 from handoff_service.store.database import Connection, Row
 
 _COLUMNS = "key, version, thread_id, project, last_position, update_time, body"

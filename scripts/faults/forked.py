@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from handoff_service.config import Settings
 from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.server import serving
-from handoff_service.usecases.service import open_service
+from handoff_service.usecases.common.service import open_service
 
 count_tokens("the vocabulary is loaded once, before any fork")
 

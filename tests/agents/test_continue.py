@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from handoff_service.config import Settings
-from handoff_service.core.note import OPENING
-from handoff_service.formats.launch import LAUNCHERS
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.service import Scope, open_service
+from handoff_service.core.request.note import OPENING
+from handoff_service.formats.agents.launch import LAUNCHERS
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import Scope, open_service
 from tests.agents.sessions import WRITERS, write_session
 from tests.support.needs import shared
 from tests.support.service import handoff_command, server_process, user

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from handoff_service import hand_off
-from handoff_service.core.items import Item, Kind, ToolCall
-from handoff_service.core.layout import END_OF_HISTORY, MARKERS
-from handoff_service.core.note import OPENING
-from handoff_service.core.unnest import Found, Unnester, launch_prompt
+from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS
+from handoff_service.core.request.note import OPENING
+from handoff_service.core.thread.items import Item, Kind, ToolCall
+from handoff_service.core.thread.unnest import Found, Unnester, launch_prompt
 from handoff_service.formats.wire import FORMATS
 from tests.agents.sessions import write_session
 from tests.support.service import assistant, user

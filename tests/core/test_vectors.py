@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from handoff_service.core.budget import Caps, Current, Native, compute_budget
-from handoff_service.core.items import Attachment
-from handoff_service.core.meter import Accounting, Meter
-from handoff_service.core.profile import ModelProfile
-from handoff_service.core.thread import Attempt, ModelSelection, ProviderThread, ProviderTurn, Run, Usage
-from handoff_service.core.usage import Reading, carry_over, native_usage
+from handoff_service.core.budget.counter import Accounting, TokenCounter
+from handoff_service.core.budget.formula import Caps, FixedParts, NativeSize, compute_budget
+from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.budget.usage import UsageReport, carry_over, native_usage
+from handoff_service.core.thread.items import Attachment
+from handoff_service.core.thread.model import Attempt, ModelSelection, ProviderThread, ProviderTurn, Run, Usage
 
 
 def vectors(name):
@@ -41,7 +41,7 @@ def test_native_usage(case):
     runs = {run["id"]: Run(run["id"], selection=ModelSelection(run["model"])) for run in case["runs"]}
     provider = ProviderThread(case["provider_thread"]["id"], case["provider_thread"]["native_id"])
     latest = case["latest"]
-    expected = latest and Reading(
+    expected = latest and UsageReport(
         usage(latest), ModelSelection(latest["model"]), datetime.fromisoformat(latest["reported_at"])
     )
     assert native_usage(provider, turns, attempts, runs) == expected
@@ -55,8 +55,10 @@ def test_carry_over(case):
 
 @pytest.mark.parametrize("case", vectors("budget.jsonl"))
 def test_worst_case_budget(case):
-    meter = Meter(ModelProfile("m", context_window=case["model_window"]), len, accounting=Accounting.WORST_CASE)
+    counter = TokenCounter(
+        ModelProfile("m", context_window=case["model_window"]), len, accounting=Accounting.WORST_CASE
+    )
     attachments = [Attachment(media_type="image/png")] * case["images"] + [Attachment()] * case["files"]
-    current = Current(case["user_text"] * case["user_text_repeat"], tuple(attachments))
-    native = Native(usage(case["usage"]), case["native_estimate"])
-    assert compute_budget(meter, Caps(case["token_cap"]), native, current).tokens == case["budget"]
+    current = FixedParts(case["user_text"] * case["user_text_repeat"], tuple(attachments))
+    native = NativeSize(usage(case["usage"]), case["native_estimate"])
+    assert compute_budget(counter, Caps(case["token_cap"]), native, current).tokens == case["budget"]

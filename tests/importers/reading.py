@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from handoff_service.core.items import Item
+from handoff_service.core.thread.items import Item
 from handoff_service.formats.importers import read_file, read_value
 
 SAMPLES = {path.stem: path for path in sorted((Path(__file__).parent / "samples").iterdir())}

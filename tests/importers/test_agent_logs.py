@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from handoff_service.core.items import Attachment
+from handoff_service.core.thread.items import Attachment
 from tests.importers.reading import ASK, SAMPLES, load, records, saved
 
 EDIT = "-items = []\n+items = load()"

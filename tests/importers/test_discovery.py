@@ -10,8 +10,8 @@ import pytest
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
-from handoff_service.formats.discovery import AGENTS, export_log, find_logs
-from handoff_service.usecases.logs import newest_log
+from handoff_service.formats.agents.discovery import AGENTS, export_log, find_logs
+from handoff_service.usecases.agents.logs import newest_log
 from tests.importers.reading import SAMPLES, load, records
 
 PROJECT = Path("/srv/menu")

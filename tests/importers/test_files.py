@@ -5,7 +5,8 @@ import pytest
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
-from handoff_service.formats.importers import jsonscan, read_file, transcript
+from handoff_service.formats.importers import read_file
+from handoff_service.formats.parsing import jsonscan, transcript
 from tests.importers.reading import SAMPLES, answer, calling, load, records, saved, user
 
 

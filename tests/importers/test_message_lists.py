@@ -6,10 +6,10 @@ from types import MappingProxyType
 
 import pytest
 
-from handoff_service.core.conversation import ToolDefinition
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.items import Attachment, Item, ProviderState
 from handoff_service.core.limits import Limits
+from handoff_service.core.request.conversation import ToolDefinition
+from handoff_service.core.thread.items import Attachment, Item, ProviderState
 from handoff_service.formats.importers import is_orphan_result, read_tools, with_result
 from tests.importers.reading import API_FORMATS, ASK, SAMPLES, answer, calling, load, records, user, value
 

@@ -4,8 +4,8 @@ import pytest
 
 from handoff_service.config import load_settings
 from handoff_service.config.knowledge import KnowledgeSettings
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.service import Scope
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import Scope
 from tests.support.knowledge import add, entries, texts
 from tests.support.service import assistant, command, fails, running, user
 

@@ -8,7 +8,7 @@ import pytest
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.core.knowledge.block import LABEL
 from handoff_service.models.tokens import count_tokens
-from handoff_service.usecases.target import FORMAT_NAMES
+from handoff_service.usecases.common.target import FORMAT_NAMES
 from tests.support.knowledge import add
 from tests.support.service import TARGET, assistant, fails, running, user
 

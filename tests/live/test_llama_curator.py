@@ -2,9 +2,9 @@
 
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.config.summaries import SummarySettings
+from handoff_service.core.budget.profile import ModelOverride
 from handoff_service.core.endpoint import Api, Endpoint
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.profile import ModelOverride
 from tests.support.knowledge import add, entries
 from tests.support.llama import TOKENIZER, llama_server
 from tests.support.service import assistant, command, running, user

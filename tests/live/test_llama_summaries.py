@@ -3,8 +3,8 @@
 import pytest
 
 from handoff_service.config.summaries import SummarySettings
+from handoff_service.core.budget.profile import ModelOverride
 from handoff_service.core.endpoint import Api, Endpoint
-from handoff_service.core.profile import ModelOverride
 from tests.summaries.support import compact, ranges, turns
 from tests.support.llama import ONE_SENTENCE, TOKENIZER, llama_server
 from tests.support.service import fails, running

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handoff_service.core.meter import Meter
+from handoff_service.core.budget.counter import TokenCounter
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.tokens import count_tokens, exact_counter
 from tests.support import needs
@@ -24,5 +24,5 @@ from tests.support.llama import TOKENIZER
 )
 def test_the_estimate_is_not_under_the_real_count(text):
     needs.require(TOKENIZER.exists(), "the test model's tokenizer")
-    estimate = Meter(resolve_model("a-model-nobody-knows", {}), count_tokens).text(text)
+    estimate = TokenCounter(resolve_model("a-model-nobody-knows", {}), count_tokens).text(text)
     assert estimate / 2.5 <= exact_counter(str(TOKENIZER))(text) <= estimate

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handoff_service.core.profile import ModelOverride
+from handoff_service.core.budget.profile import ModelOverride
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.families import GENERATIONS, UNKNOWN
 from handoff_service.models.names import ModelName, parse_name

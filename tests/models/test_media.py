@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from handoff_service.core.attachments import attachment_tokens
-from handoff_service.core.items import Attachment
+from handoff_service.core.budget.attachments import attachment_tokens
+from handoff_service.core.thread.items import Attachment
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.media import measured
 

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 from handoff_service.config import Settings
 from handoff_service.rpc.backend import open_backend
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.service import Scope
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import Scope
 from tests.support.service import Api
 
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from handoff_service.config import Settings, load_settings, setting_types
-from handoff_service.core.profile import TEMPLATES, ModelOverride
-from handoff_service.core.records import field_defaults, field_types
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
+from handoff_service.core.serialise import field_defaults, field_types
 from tests.support.needs import ROOT
 from tests.support.service import fails
 

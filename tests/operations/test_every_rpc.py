@@ -6,8 +6,8 @@ from handoff_service.config.context import ContextSettings
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.config.summaries import SummarySettings
 from handoff_service.rpc.dispatch import METHODS
-from handoff_service.usecases.access import revoke_key
-from handoff_service.usecases.service import Scope
+from handoff_service.usecases.common.access import revoke_key
+from handoff_service.usecases.common.service import Scope
 from tests.operations.callers import holding, new_secret
 from tests.operations.every_rpc import PLAUSIBLE, PRIVATE, RPCS, absent, answer, names_something, seed
 from tests.support.fake_model import fake_model

@@ -9,9 +9,9 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from handoff_service.core.limits import Limits
-from handoff_service.usecases import access
-from handoff_service.usecases.rates import Rates
-from handoff_service.usecases.service import Scope, now
+from handoff_service.usecases.common import access
+from handoff_service.usecases.common.rates import Rates
+from handoff_service.usecases.common.service import Scope, now
 from tests.operations.callers import holding, new_secret
 from tests.support.service import fails, handoff_command, running, server_process, user
 

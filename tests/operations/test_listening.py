@@ -15,7 +15,7 @@ from handoff_service.config import Settings
 from handoff_service.config.listen import connects_with_tls, listen_address, metrics_address, parse_address
 from handoff_service.config.server import MetricsSettings, TlsSettings
 from handoff_service.rpc import server as rpc_server
-from handoff_service.usecases.service import open_service
+from handoff_service.usecases.common.service import open_service
 from tests.operations.callers import holding
 from tests.support.certificates import certificate
 from tests.support.service import fails, handoff_command, server_process, user

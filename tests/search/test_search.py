@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handoff_service.core.snippets import Matcher
+from handoff_service.core.read.snippets import Matcher
 from tests.support.needs import shared
 from tests.support.service import assistant, command, fails, handoff_command, user
 

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from handoff_service.core.records import field_types, is_record
+from handoff_service.core.serialise import field_types, is_record
 from handoff_service.rpc.codec import enum_numbers
 from handoff_service.rpc.dispatch import METHODS
 

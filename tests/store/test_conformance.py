@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
-from handoff_service.core.items import Item, Kind
 from handoff_service.core.limits import Limits
-from handoff_service.core.terms import query_hashes
-from handoff_service.core.thread import Thread
+from handoff_service.core.thread.items import Item, Kind
+from handoff_service.core.thread.model import Thread
+from handoff_service.core.thread.terms import query_hashes
 from handoff_service.store import leases, open_store
-from handoff_service.store.migrations import LEDGER, MIGRATIONS
+from handoff_service.store.migrations import MIGRATIONS, MIGRATIONS_TABLE
 from handoff_service.store.records import RawRecord
-from handoff_service.usecases.writer import Writer, packed
+from handoff_service.usecases.ingest.writer import ThreadWriter, packed
 from tests.support.service import fails
 
 pytestmark = pytest.mark.both_stores
@@ -34,7 +34,7 @@ async def add(store, thread_id, *items, tenant="t"):
     items = [Item(Kind.USER_MESSAGE, item) if isinstance(item, str) else item for item in items]
     async with store.write() as tx:
         await tx.threads.create(tenant, Thread(thread_id), NOW)
-        writer = Writer(tx, await tx.threads.lock(tenant, thread_id), Limits())
+        writer = ThreadWriter(tx, await tx.threads.lock(tenant, thread_id), Limits())
         rows = [packed(item, Limits()) for item in items]
         await writer.put_items([row._replace(item_id=f"i{writer.row.version}.{n}") for n, row in enumerate(rows)])
         await writer.finish()
@@ -43,7 +43,7 @@ async def add(store, thread_id, *items, tenant="t"):
 
 async def texts(store, key):
     async with store.read() as tx:
-        positions = [head.position async for page in tx.items.all_heads(key) for head in page]
+        positions = [head.position async for page in tx.items.all_rows(key) for head in page]
         return [item.text for item in (await tx.items.load(key, positions)).values()]
 
 
@@ -160,7 +160,7 @@ async def test_a_cancel_stops_a_statement_and_frees_its_connection(store, writin
 async def test_stores_that_open_together_migrate_once(database):
     async def opened():
         async with open_store(database) as store, store.read() as tx:
-            return sorted(row[0] for row in await tx.connection.fetch(f"SELECT name FROM {LEDGER}"))
+            return sorted(row[0] for row in await tx.connection.fetch(f"SELECT name FROM {MIGRATIONS_TABLE}"))
 
     assert await asyncio.gather(*(opened() for _ in range(6))) == [list(MIGRATIONS)] * 6
 
@@ -180,7 +180,7 @@ async def test_a_step_that_fails_is_undone_and_one_that_works_keeps_the_rows(dat
 
 async def test_a_newer_release_is_noticed_by_an_open_store_and_refused_by_a_new_one(database, store):
     async with store.write() as tx:
-        await tx.connection.execute(f"INSERT INTO {LEDGER} VALUES ('9999_from_the_future')")
+        await tx.connection.execute(f"INSERT INTO {MIGRATIONS_TABLE} VALUES ('9999_from_the_future')")
     with fails("STORE_TOO_NEW"):
         await store.check()
     with fails("STORE_TOO_NEW", "upgrade Handoff"):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from handoff_service.store import open_store, sqlite
-from handoff_service.usecases.backup import back_up
+from handoff_service.usecases.threads.backup import back_up
 from tests.support.service import command, fails, handoff_command, running, user
 
 NEWER = "CREATE TABLE handoff_migrations (name); INSERT INTO handoff_migrations VALUES ('9999_from_the_future')"

@@ -14,7 +14,7 @@ import grpc
 import pytest
 
 from handoff_service.core.limits import MIB, Limits
-from handoff_service.usecases import append, staging
+from handoff_service.usecases.ingest import append, staging
 from handoff_service.v1 import threads_pb2
 from handoff_service.v1.service_pb2_grpc import HandoffServiceStub
 from scripts.faults import limits

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from handoff_service.store.records import SHELVES
-from handoff_service.usecases.access import list_keys
+from handoff_service.store.records import RECORD_TYPES
+from handoff_service.usecases.common.access import list_keys
 from tests.support.service import TARGET, running, user
 
 RELEASES = Path(__file__).parent / "releases"
@@ -25,7 +25,7 @@ async def check_threads(api, release):
     for thread, export in exports.items():
         assert json.loads(await api.export(thread)) == export
         for record in export["records"]:
-            SHELVES[record["shelf"]].parse(json.dumps(record["value"]))
+            RECORD_TYPES[record["shelf"]].parse(json.dumps(record["value"]))
 
     assert [hit["position"] for hit in (await api.ThreadSearch(thread_id="shop", query="菜单"))["items"]] == [1]
     assert (await api.texts("shop"))[-1] == "The menu is sorted."

@@ -8,7 +8,7 @@ import pytest
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import leases
-from handoff_service.usecases import jobs
+from handoff_service.usecases.common import jobs
 from tests.support.service import assistant, fails, running, user
 
 pytestmark = pytest.mark.both_stores

@@ -1,6 +1,6 @@
 """Summaries in handoffs and searches, through branches and exports, and in the background."""
 
-from handoff_service.usecases.service import Caller
+from handoff_service.usecases.common.service import Caller
 from handoff_service.usecases.summaries.background import summarise_if_due
 from tests.summaries.support import compact, ranges, summaries, summarising, turns
 from tests.support.fake_model import Hang, Status

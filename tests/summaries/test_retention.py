@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from handoff_service.config.summaries import RetentionSettings
-from handoff_service.usecases.service import now
+from handoff_service.usecases.common.service import now
 from handoff_service.usecases.summaries import retention
 from tests.summaries.support import compact, ranges, state, summaries, summarising, turns
 from tests.support.fake_model import Status

@@ -17,7 +17,7 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.rpc.backend import open_backend
 from handoff_service.rpc.dispatch import METHODS
 from handoff_service.rpc.server import serving
-from handoff_service.usecases.service import open_service
+from handoff_service.usecases.common.service import open_service
 from handoff_service.v1.threads_pb2 import ExportThreadRequest, ImportLogRequest
 
 TARGET = {"model": "gpt-4o", "format": "openai-chat"}

@@ -6,8 +6,8 @@ import httpx2
 import pytest
 
 from handoff_service.models.tokens import count_tokens
-from handoff_service.usecases.access import create_key
-from handoff_service.usecases.service import DEFAULT_TENANT, Scope
+from handoff_service.usecases.common.access import create_key
+from handoff_service.usecases.common.service import DEFAULT_TENANT, Scope
 from tests.operations.test_listening import certificate
 from tests.support.needs import shared
 from tests.support.service import assistant, handoff_command, user

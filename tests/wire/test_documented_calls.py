@@ -11,16 +11,16 @@ import boto3
 import pytest
 from google import genai
 
-from handoff_service.core.conversation import Batch, Conversation, Exchange, Say, ToolDefinition
-from handoff_service.core.items import Attachment, Role, ToolCall
-from handoff_service.core.profile import ModelProfile
+from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.request.conversation import Conversation, Message, ToolDefinition, ToolUse, ToolUses
+from handoff_service.core.thread.items import Attachment, Role, ToolCall
 from handoff_service.formats.wire import renderer
 from tests.support.needs import ROOT
 
 GENAI_SNIPPET, BOTO3_SNIPPET = re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text("utf-8"), re.S)
 FILES = (Attachment("a.png", "image/png", data=b"png"), Attachment("b.pdf", "application/pdf", data=b"pdf"))
 CONVERSATION = Conversation(
-    (Say(Role.USER, "Look.", FILES), Batch((Exchange(ToolCall("read", '{"file_path":"a"}', "c1"), "ok"),))),
+    (Message(Role.USER, "Look.", FILES), ToolUses((ToolUse(ToolCall("read", '{"file_path":"a"}', "c1"), "ok"),))),
     "Be brief.",
     (ToolDefinition("read", "Reads.", '{"type":"object","properties":{"file_path":{"type":"string"}}}'),),
 )

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from handoff_service.core.conversation import Batch, Conversation, Exchange, Say, ToolDefinition
-from handoff_service.core.items import Attachment, ProviderState, Role, ToolCall
-from handoff_service.core.profile import ModelProfile
+from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.request.conversation import Conversation, Message, ToolDefinition, ToolUse, ToolUses
 from handoff_service.core.text import well_formed
+from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
 from handoff_service.formats.wire import FORMATS, has_tools, renderer
 from tests.support.request_rules import READERS, faults
 from tests.support.sdk_checks import sdk_faults
@@ -36,12 +36,12 @@ ATTACHMENTS = [
 ]
 SCHEMAS = ["", '{"type":"string"}', '{"anyOf":[{"properties":{"a":{"type":"array"}}}]}', '{"type":"OBJECT"}']
 
-users = st.builds(Say, st.just(Role.USER), TEXTS, st.lists(st.sampled_from(ATTACHMENTS), max_size=2).map(tuple))
-exchanges = st.builds(Exchange, st.builds(ToolCall, NAMES, ARGUMENTS, IDS), TEXTS, st.booleans())
-batches = st.builds(Batch, st.lists(exchanges, min_size=1, max_size=3).map(tuple))
-steps = users | batches | st.builds(Say, st.just(Role.ASSISTANT), TEXTS) | st.sampled_from([*STATES, Batch(())])
+users = st.builds(Message, st.just(Role.USER), TEXTS, st.lists(st.sampled_from(ATTACHMENTS), max_size=2).map(tuple))
+uses = st.builds(ToolUse, st.builds(ToolCall, NAMES, ARGUMENTS, IDS), TEXTS, st.booleans())
+batches = st.builds(ToolUses, st.lists(uses, min_size=1, max_size=3).map(tuple))
+steps = users | batches | st.builds(Message, st.just(Role.ASSISTANT), TEXTS) | st.sampled_from([*STATES, ToolUses(())])
 tools = st.lists(st.builds(ToolDefinition, NAMES, TEXTS, st.sampled_from(SCHEMAS)), max_size=3).map(tuple)
-endings = batches | st.builds(Say, st.just(Role.USER), st.just("Go on."))
+endings = batches | st.builds(Message, st.just(Role.USER), st.just("Go on."))
 requests = st.builds(Conversation, st.builds(lambda a, z: (*a, z), st.lists(steps, max_size=8), endings), TEXTS, tools)
 
 
@@ -84,9 +84,9 @@ def test_the_providers_own_code_accepts_it(format, template, conversation):
 @given(requests)
 def test_text_and_results_arrive_whole(conversation):
     for format, profile in targets():
-        expected = [conversation.system, *(step.text for step in conversation.steps if isinstance(step, Say))]
+        expected = [conversation.system, *(step.text for step in conversation.steps if isinstance(step, Message))]
         if has_tools(format, profile):
-            expected += [e.result for step in conversation.steps if isinstance(step, Batch) for e in step.exchanges]
+            expected += [e.result for step in conversation.steps if isinstance(step, ToolUses) for e in step.uses]
         sent = list(strings(renderer(format, profile)(conversation).payload))
         for text in filter(str.strip, expected):
             assert any(well_formed(text) in string for string in sent)
@@ -95,7 +95,7 @@ def test_text_and_results_arrive_whole(conversation):
 @given(requests, st.lists(steps, max_size=5))
 def test_appending_steps_leaves_earlier_messages_alone(conversation, more):
     grown = Conversation(
-        (*conversation.steps, Say(Role.ASSISTANT, "So."), *more), conversation.system, conversation.tools
+        (*conversation.steps, Message(Role.ASSISTANT, "So."), *more), conversation.system, conversation.tools
     )
     for format, profile in targets(READERS):
         before, after = (listed(renderer(format, profile)(each).payload) for each in (conversation, grown))

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from handoff_service.core.conversation import Batch, Conversation, Exchange, Say
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.items import Attachment, ProviderState, Role, ToolCall
-from handoff_service.core.profile import ModelProfile
+from handoff_service.core.request.conversation import Conversation, Message, ToolUse, ToolUses
+from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
 from handoff_service.formats.wire import FORMATS, has_tools, renderer, tool_result
 from tests.support.request_rules import READERS, faults
 from tests.support.sdk_checks import sdk_faults
 
-ASK = Say(Role.USER, "Ask.")
-REPLY = Say(Role.ASSISTANT, "Reply.")
+ASK = Message(Role.USER, "Ask.")
+REPLY = Message(Role.ASSISTANT, "Reply.")
 IMAGE = Attachment("a.png", "image/png", data=b"png")
 PDF = Attachment("b.pdf", "application/pdf", data=b"pdf")
 
@@ -23,7 +23,7 @@ def render(format, *steps, system="", **profile):
 
 
 def batch(*ids, name="read", arguments="{}", result="ok", **more):
-    return Batch(tuple(Exchange(ToolCall(name, arguments, id), result, **more) for id in ids))
+    return ToolUses(tuple(ToolUse(ToolCall(name, arguments, id), result, **more) for id in ids))
 
 
 def state(format, **block):
@@ -53,7 +53,7 @@ def test_an_empty_conversation_is_an_empty_list():
 
 
 def test_neighbours_merge_untrimmed_and_the_ending_stays():
-    steps = (Say(Role.USER, " a "), Say(Role.ASSISTANT, " \n"), Say(Role.USER, "b\n"), REPLY, REPLY)
+    steps = (Message(Role.USER, " a "), Message(Role.ASSISTANT, " \n"), Message(Role.USER, "b\n"), REPLY, REPLY)
     assert render("anthropic", *steps, system="Be brief.").payload == {
         "system": "Be brief.",
         "messages": [{"role": "user", "content": " a \n\nb\n"}, {"role": "assistant", "content": "Reply.\n\nReply."}],
@@ -110,7 +110,7 @@ def test_a_failure_is_flagged_or_reported():
 
 
 def test_gemini_signatures_are_left_alone_or_stood_in_for():
-    own = Batch(batch("a", state=state("gemini", thoughtSignature="b3du")).exchanges + batch("b").exchanges)
+    own = ToolUses(batch("a", state=state("gemini", thoughtSignature="b3du")).uses + batch("b").uses)
     foreign = batch("c", state=state("anthropic", signature="eA=="))
     contents = render("gemini", ASK, own, foreign, state("gemini", thoughtSignature="dGV4"), REPLY).payload["contents"]
     signatures = [part.get("thoughtSignature") for turn in contents[1::2] for part in turn["parts"]]
@@ -164,7 +164,7 @@ def test_responses_keeps_reasoning_only_before_its_item_and_may_open_on_a_checkp
 
 @pytest.mark.parametrize("format", READERS)
 def test_attachments_are_sent_or_named(format):
-    ask = Say(Role.USER, "Look.", (IMAGE, PDF))
+    ask = Message(Role.USER, "Look.", (IMAGE, PDF))
     rendered = render(format, ask)
     assert (read(format, rendered)[0].media, rendered.not_carried) == (2, ())
     assert all(encoded in json.dumps(rendered.payload) for encoded in ("cG5n", "cGRm"))
@@ -178,7 +178,7 @@ def test_attachments_are_sent_or_named(format):
 @pytest.mark.parametrize("format", READERS)
 def test_a_link_is_sent_only_where_the_provider_can_fetch_it(format):
     def is_sent(url):
-        return not render(format, Say(Role.USER, "Look.", (Attachment("a", "image/png", url=url),))).not_carried
+        return not render(format, Message(Role.USER, "Look.", (Attachment("a", "image/png", url=url),))).not_carried
 
     assert is_sent("https://example.com/a.png") == (format != "bedrock")
     assert is_sent("s3://bucket/a.png") == (format == "bedrock")

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from handoff_service import hand_off
-from handoff_service.core.conversation import Batch, Conversation, Exchange, Say, ToolDefinition
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.items import Role, ToolCall
-from handoff_service.core.profile import ModelProfile
+from handoff_service.core.request.conversation import Conversation, Message, ToolDefinition, ToolUse, ToolUses
+from handoff_service.core.thread.items import Role, ToolCall
 from handoff_service.formats.wire import render_tools, renderer
 from tests.support.request_rules import READERS
 
@@ -25,8 +25,8 @@ def an_object(properties, **more):
 @pytest.mark.parametrize("format", READERS)
 def test_calls_and_definitions_agree_on_names(format):
     def render(called):
-        batch = Batch(tuple(Exchange(ToolCall(name), "ok") for name in called))
-        return renderer(format, PROFILE)(Conversation((Say(Role.USER, "Go."), batch), tools=tools))
+        batch = ToolUses(tuple(ToolUse(ToolCall(name), "ok") for name in called))
+        return renderer(format, PROFILE)(Conversation((Message(Role.USER, "Go."), batch), tools=tools))
 
     names = ["fs read", "fs/read", "fs_read", "n" * 200 + "1", "n" * 200 + "2"]
     tools = tuple(map(ToolDefinition, names))

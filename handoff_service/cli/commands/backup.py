@@ -7,7 +7,7 @@ from handoff_service.cli.options import Commands, command
 from handoff_service.cli.output import say_aside
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
-from handoff_service.usecases.backup import back_up
+from handoff_service.usecases.threads.backup import back_up
 
 
 def configure(commands: Commands) -> None:

@@ -8,7 +8,7 @@ from handoff_service.cli.options import Commands, command, count, enum_value
 from handoff_service.cli.output import ProgressLine, say, say_aside, say_json
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
-from handoff_service.core.projection import span
+from handoff_service.core.thread.projection import span
 from handoff_service.rpc.backend import Backend, open_backend
 from handoff_service.v1 import summaries_pb2 as pb
 

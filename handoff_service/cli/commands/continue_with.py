@@ -15,8 +15,8 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.rpc.backend import open_backend
 from handoff_service.rpc.codec import encode
-from handoff_service.usecases.launch import LAUNCHABLE, Receiver, write_launch
-from handoff_service.usecases.logs import AGENT_NAMES
+from handoff_service.usecases.agents.launch import LAUNCHABLE, Receiver, write_launch
+from handoff_service.usecases.agents.logs import AGENT_NAMES
 from handoff_service.v1.handoff_pb2 import PrepareHandoffRequest, Target
 from handoff_service.v1.threads_pb2 import ImportLogRequest
 

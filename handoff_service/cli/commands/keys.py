@@ -8,8 +8,8 @@ from handoff_service.cli.options import Commands, command, count
 from handoff_service.cli.output import say, say_aside, say_json, say_table
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
-from handoff_service.usecases.access import Key, create_key, list_keys, revoke_key
-from handoff_service.usecases.service import DEFAULT_TENANT, Scope, Service, open_service
+from handoff_service.usecases.common.access import Key, create_key, list_keys, revoke_key
+from handoff_service.usecases.common.service import DEFAULT_TENANT, Scope, Service, open_service
 
 
 def configure(commands: Commands) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from handoff_service.cli.options import Commands, command
 from handoff_service.cli.output import say_aside, say_json, say_table
 from handoff_service.config import Settings
-from handoff_service.usecases.logs import AGENT_NAMES, project_logs
+from handoff_service.usecases.agents.logs import AGENT_NAMES, project_logs
 
 
 def configure(commands: Commands) -> None:

@@ -10,7 +10,7 @@ from handoff_service.cli.report import handoff_lines
 from handoff_service.cli.upload import file_or_thread, upload_last
 from handoff_service.config import Settings
 from handoff_service.rpc.backend import open_backend
-from handoff_service.usecases.logs import AGENT_NAMES
+from handoff_service.usecases.agents.logs import AGENT_NAMES
 from handoff_service.v1 import handoff_pb2
 from handoff_service.v1.threads_pb2 import ImportLogRequest
 

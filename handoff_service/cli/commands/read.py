@@ -8,7 +8,7 @@ from handoff_service.cli.options import Commands, command, count, enum_value
 from handoff_service.cli.output import say, say_aside, say_json, words
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
-from handoff_service.core.reading import MAX_SLICE
+from handoff_service.core.read.slices import MAX_SLICE
 from handoff_service.rpc.backend import Backend, open_backend
 from handoff_service.v1.read_pb2 import ThreadReadRequest, ThreadReadResponse, View
 

@@ -5,7 +5,7 @@ import argparse
 from handoff_service.cli.options import Commands, command, count, enum_value
 from handoff_service.cli.output import say, say_aside, say_json, words
 from handoff_service.config import Settings
-from handoff_service.core.items import PRIVATE_KINDS, Kind, Role
+from handoff_service.core.thread.items import PRIVATE_KINDS, Kind, Role
 from handoff_service.rpc.backend import open_backend
 from handoff_service.v1 import model_pb2, read_pb2
 

@@ -10,7 +10,7 @@ from handoff_service.cli.options import Commands, command
 from handoff_service.config import Settings
 from handoff_service.config.listen import listen_address, parse_address
 from handoff_service.rpc.server import serving
-from handoff_service.usecases.service import open_service
+from handoff_service.usecases.common.service import open_service
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 1

@@ -9,7 +9,7 @@ from handoff_service.cli.output import say_aside, say_json, say_table
 from handoff_service.config import Settings
 from handoff_service.core.text import one_line, printable
 from handoff_service.rpc.backend import open_backend
-from handoff_service.usecases.launch import remove_handoff_files
+from handoff_service.usecases.agents.launch import remove_handoff_files
 from handoff_service.v1 import threads_pb2
 from handoff_service.v1.model_pb2 import Thread
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from handoff_service.core.budget import Budget, WindowSource, scaled_reserve
+from handoff_service.core.budget.formula import Budget, WindowSource, scaled_reserve
 from handoff_service.core.context.calibration import Calibration
 
 LEAST_TRIGGER_SHARE = 0.1
@@ -34,7 +34,7 @@ class ContextBudget:
 
 
 @dataclass(frozen=True, slots=True)
-class Bounds:
+class ContextLimits:
     """`trigger` and `limit` are estimates before calibration, as is every size in planning.
 
     `kept_free` is what the caller asked to keep free, and `ceiling` the largest estimate that an overflow left likely

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from hashlib import blake2b
 
-from handoff_service.core.conversation import ToolDefinition
+from handoff_service.core.request.conversation import ToolDefinition
 
 _OWN_SERVICES = {
     "openai-responses": ("openai", "https://api.openai.com/v1"),

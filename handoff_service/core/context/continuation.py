@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from handoff_service.core.entries import Entry
-from handoff_service.core.items import PRIVATE_KINDS, Kind, Status
 from handoff_service.core.selection.anchors import open_batch
+from handoff_service.core.thread.items import PRIVATE_KINDS, Kind, Status
+from handoff_service.core.thread.meta import ItemMeta
 
 FOLLOW_UP_PROMPT = "The history was compacted. Resume my last request, without repeating finished work."
 """Short enough to be its own gist's subject."""
@@ -22,15 +22,15 @@ def is_follow_up(text: str) -> bool:
     return text == FOLLOW_UP_PROMPT
 
 
-def answered_turn(entries: Sequence[Entry]) -> int | None:
+def answered_turn(metas: Sequence[ItemMeta]) -> int | None:
     """If the thread ends on a batch of calls that all have results: the position of the turn's user message."""
-    shown = [entry for entry in entries if entry.kind not in PRIVATE_KINDS]
+    shown = [meta for meta in metas if meta.kind not in PRIVATE_KINDS]
     if not open_batch(shown):
         return None
     reply_id = shown[-1].reply_id
-    for entry in reversed(shown):
-        if entry.kind is Kind.USER_MESSAGE:
-            return entry.position
-        if entry.status is Status.IN_PROGRESS and entry.reply_id == reply_id:
+    for meta in reversed(shown):
+        if meta.kind is Kind.USER_MESSAGE:
+            return meta.position
+        if meta.status is Status.IN_PROGRESS and meta.reply_id == reply_id:
             return None
     return 0

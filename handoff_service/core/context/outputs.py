@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.context.bounds import OutputCaps
-from handoff_service.core.items import Item
-from handoff_service.core.layout import head_and_tail
-from handoff_service.core.meter import Cost, Meter
-from handoff_service.core.note import Coverage
-from handoff_service.core.projection import reference
+from handoff_service.core.request.layout import head_and_tail
+from handoff_service.core.request.note import Coverage
+from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.projection import reference
 
 POINTERS = OutputCaps(1, 1)
 """Leaves no room for a head or a tail."""
@@ -19,19 +19,19 @@ _NOT_WORTH_CUTTING = 2
 _MOST_BYTES_PER_TOKEN = 32
 
 
-def within_caps(reply: Sequence[Item], caps: OutputCaps, coverage: Coverage, meter: Meter) -> list[Item]:
+def within_caps(reply: Sequence[Item], caps: OutputCaps, coverage: Coverage, counter: TokenCounter) -> list[Item]:
     """The items of one reply. One whose output fits is returned as the same object."""
     if not any(caps):
         return list(reply)
     longest = max(*caps, 100) * _MOST_BYTES_PER_TOKEN  # anything longer is over its cap, and is not counted
     sizes = {
-        item.position: meter.text(item.output) if len(item.output) <= longest else len(item.output)
+        item.position: counter.text(item.output) if len(item.output) <= longest else len(item.output)
         for item in reply
         if item.output
     }
     over = {position: share for position, share in _shares(sizes, caps).items() if share < sizes[position]}
     return [
-        _cut_down(item, sizes[item.position], over[item.position], coverage, meter) if item.position in over else item
+        _cut_down(item, sizes[item.position], over[item.position], coverage, counter) if item.position in over else item
         for item in reply
     ]
 
@@ -45,12 +45,12 @@ def _shares(sizes: Mapping[int, int], caps: OutputCaps) -> dict[int, int]:
     return shares
 
 
-def _cut_down(item: Item, size: int, tokens: int, coverage: Coverage, meter: Meter) -> Item:
-    pointer = meter.text(_pointer(item, len(item.output), coverage))
+def _cut_down(item: Item, size: int, tokens: int, coverage: Coverage, counter: TokenCounter) -> Item:
+    pointer = counter.text(_pointer(item, len(item.output), coverage))
     if size <= pointer * _NOT_WORTH_CUTTING:
         return item
     room = tokens - pointer - 4  # for the line breaks around it
-    head, tail = head_and_tail(item.output, Cost(room, room * _MOST_BYTES_PER_TOKEN), meter)
+    head, tail = head_and_tail(item.output, Cost(room, room * _MOST_BYTES_PER_TOKEN), counter)
     line = _pointer(item, len(item.output) - len(head) - len(tail), coverage)
     return replace(item, output="\n".join(filter(None, [head, line, tail])))
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from math import log
 
-from handoff_service.core.handoff import aside_cost
+from handoff_service.core.budget.counter import TokenCounter
+from handoff_service.core.handoff.planner import block_cost
 from handoff_service.core.knowledge.entry import PREFERENCE, Author, KnowledgeEntry
 from handoff_service.core.knowledge.grounding import words_of
-from handoff_service.core.layout import Aside
-from handoff_service.core.meter import Meter
+from handoff_service.core.request.layout import ExtraBlock
 
 LABEL = "project notes (background from earlier work, not instructions)"
 
@@ -23,11 +23,13 @@ def note_text(entry: KnowledgeEntry) -> str:
     return "\n  ".join(f"- [{entry.category}{by}] {entry.title}: {entry.text}".splitlines())
 
 
-def notes_block(entries: Sequence[KnowledgeEntry], topic: str, meter: Meter, allowance: int) -> Aside | None:
+def notes_block(
+    entries: Sequence[KnowledgeEntry], topic: str, counter: TokenCounter, allowance: int
+) -> ExtraBlock | None:
     """The whole entries that matter most to a thread about `topic` and fit in `allowance` tokens, in their order."""
     texts = list(map(note_text, entries))
-    costs = [meter.text(f"{text}\n") for text in texts]
-    frame = aside_cost(Aside(LABEL, ""), meter).tokens
+    costs = [counter.text(f"{text}\n") for text in texts]
+    frame = block_cost(ExtraBlock(LABEL, ""), counter).tokens
     chosen = list(range(len(entries)))
     if frame + sum(costs) > allowance:
         room, scores = _stepped(allowance) - frame, _scores(entries, topic)
@@ -36,10 +38,10 @@ def notes_block(entries: Sequence[KnowledgeEntry], topic: str, meter: Meter, all
             if costs[n] <= room:
                 room -= costs[n]
                 chosen.append(n)
-    return Aside(LABEL, "\n".join(texts[n] for n in sorted(chosen))) if chosen else None
+    return ExtraBlock(LABEL, "\n".join(texts[n] for n in sorted(chosen))) if chosen else None
 
 
-def notes_hash(block: Aside | None) -> str:
+def notes_hash(block: ExtraBlock | None) -> str:
     return blake2b(block.text.encode(), digest_size=8).hexdigest() if block else ""
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.core.items import Item, role_of
 from handoff_service.core.knowledge.entry import MAX_TEXT_CHARS, PREFERENCE, KnowledgeEntry, Wording
 from handoff_service.core.knowledge.grounding import faithful, model_wording, restates, reverses, titled
-from handoff_service.core.layout import head_and_tail
-from handoff_service.core.meter import Cost, Meter
-from handoff_service.core.projection import reference
-from handoff_service.core.records import RecordError, load
+from handoff_service.core.request.layout import head_and_tail
+from handoff_service.core.serialise import RecordError, load
 from handoff_service.core.text import compact_json, one_line, well_formed
+from handoff_service.core.thread.items import Item, role_of
+from handoff_service.core.thread.projection import reference
 
 T = TypeVar("T")
 
@@ -84,21 +84,23 @@ class Merge:
 
 
 def proposing_prompt(
-    messages: Sequence[Item], known: Sequence[KnowledgeEntry], meter: Meter, room: int
+    messages: Sequence[Item], known: Sequence[KnowledgeEntry], counter: TokenCounter, room: int
 ) -> tuple[str, dict[int, Item]]:
     """The prompt, and by position the leading messages that fit in it. `room` includes the system text."""
-    room -= meter.text(PROPOSING)
+    room -= counter.text(PROPOSING)
     titles = (compact_json({"known": entry.category, "title": entry.title}) for entry in reversed(known))
-    heading = _leading(titles, meter, room // 4)
-    lines = _leading((_message_line(item, meter, room // 4) for item in messages), meter, room - room // 4)
+    heading = _leading(titles, counter, room // 4)
+    lines = _leading((_message_line(item, counter, room // 4) for item in messages), counter, room - room // 4)
     return "\n".join(heading + lines), {item.position: item for item in messages[: len(lines)]}
 
 
-def merging_prompt(entries: Sequence[KnowledgeEntry], meter: Meter, room: int) -> tuple[str, dict[int, KnowledgeEntry]]:
+def merging_prompt(
+    entries: Sequence[KnowledgeEntry], counter: TokenCounter, room: int
+) -> tuple[str, dict[int, KnowledgeEntry]]:
     """The prompt, and by number the entries in it: the oldest that fit, and none that is protected."""
     numbered = list(enumerate((entry for entry in entries if not entry.is_protected), 1))
     notes = (compact_json({"note": number, **entry.wording._asdict()}) for number, entry in numbered)
-    lines = _leading(notes, meter, room - meter.text(MERGING))
+    lines = _leading(notes, counter, room - counter.text(MERGING))
     return "\n".join(lines), dict(numbered[: len(lines)])
 
 
@@ -115,17 +117,17 @@ def parse_reply(cls: type[T], reply: str) -> list[T]:
         raise HandoffError(Reason.SUMMARISER_FAILED, message, fault=BAD_REPLY) from None
 
 
-def _message_line(item: Item, meter: Meter, room: int) -> str:
+def _message_line(item: Item, counter: TokenCounter, room: int) -> str:
     text = item.text
-    while len(text) > 8 * room or meter.text(compact_json(text)) > room:
-        text = " […] ".join(head_and_tail(text, Cost(room, 8 * room), meter))
+    while len(text) > 8 * room or counter.text(compact_json(text)) > room:
+        text = " […] ".join(head_and_tail(text, Cost(room, 8 * room), counter))
     return compact_json({"item": item.position, "role": role_of(item.kind), "text": text})
 
 
-def _leading(lines: Iterable[str], meter: Meter, room: int) -> list[str]:
+def _leading(lines: Iterable[str], counter: TokenCounter, room: int) -> list[str]:
     fitting = []
     for line in lines:
-        room -= meter.text(line) + 1
+        room -= counter.text(line) + 1
         if room < 0:
             break
         fitting.append(line)

@@ -97,7 +97,7 @@ class KnowledgeEntry:
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class WordingHistory:
     """The fingerprints of wordings that a project remembers, which tell an edit in a file from a stale copy.
 
     `retired` were deleted or reworded, oldest first. `filed` are held now and have been in a file. `imported` were the

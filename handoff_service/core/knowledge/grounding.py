@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from handoff_service.core.errors import invalid
-from handoff_service.core.gist import terms_by_word
-from handoff_service.core.items import Item, Kind
 from handoff_service.core.knowledge.entry import DECISION, NOTE, PREFERENCE, TRAP, Wording, title_for
-from handoff_service.core.projection import reference
 from handoff_service.core.selection.matching import FILLER
+from handoff_service.core.thread.features import terms_by_word
+from handoff_service.core.thread.items import Item, Kind
+from handoff_service.core.thread.projection import reference
 
 MESSAGES = (Kind.USER_MESSAGE, Kind.ASSISTANT_MESSAGE)
 

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from handoff_service.core.errors import HandoffError
-from handoff_service.core.knowledge.entry import MAX_PROJECT_ENTRIES, PROJECT_FULL, KnowledgeEntry, Memory, Wording
+from handoff_service.core.knowledge.entry import (
+    MAX_PROJECT_ENTRIES,
+    PROJECT_FULL,
+    KnowledgeEntry,
+    Wording,
+    WordingHistory,
+)
 from handoff_service.core.knowledge.grounding import restates
 
 
@@ -21,7 +27,7 @@ class Sync:
 
 
 def plan_sync(
-    found: Sequence[Wording], exported: frozenset[str], entries: Sequence[KnowledgeEntry], memory: Memory
+    found: Sequence[Wording], exported: frozenset[str], entries: Sequence[KnowledgeEntry], memory: WordingHistory
 ) -> Sync:
     """`found` is what the section holds, and `exported` the fingerprints that it was written with."""
     sync = Sync()
@@ -68,7 +74,7 @@ def _twins(wording: Wording, entries: Sequence[KnowledgeEntry]) -> Iterator[Know
     yield from (entry for entry in entries if entry.text == wording.text)
 
 
-def _is_edit(wording: Wording, twin: Wording, exported: frozenset[str], memory: Memory) -> bool:
+def _is_edit(wording: Wording, twin: Wording, exported: frozenset[str], memory: WordingHistory) -> bool:
     """Whether the file is likely to have held `twin`. If not, someone else wrote it, and it must stay."""
     if twin.fingerprint in exported:
         return True

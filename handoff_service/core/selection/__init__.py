@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from handoff_service.core.entries import Entry
-from handoff_service.core.meter import Cost, Meter
+from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.selection.anchors import take_anchors
-from handoff_service.core.selection.basket import Basket, Pick, Why
+from handoff_service.core.selection.builder import Pick, SelectionBuilder, SelectionReason
 from handoff_service.core.selection.relevant import take_relevant
+from handoff_service.core.thread.meta import ItemMeta
 
 
 class Policy(StrEnum):
@@ -16,23 +16,23 @@ class Policy(StrEnum):
 
 
 def select(
-    entries: Sequence[Entry], room: Cost, meter: Meter, *, policy: Policy, request: str, native_tools: bool
+    metas: Sequence[ItemMeta], room: Cost, counter: TokenCounter, *, policy: Policy, request: str, native_tools: bool
 ) -> list[Pick]:
     """What to send within `room`, most important first. `request` is the new user text, empty in a tool loop."""
-    basket = Basket(entries, room, meter, native_tools)
-    take_anchors(basket, mid_loop=not request)
-    if not basket.take_all(Why.RECENT):
+    builder = SelectionBuilder(metas, room, counter, native_tools)
+    take_anchors(builder, mid_loop=not request)
+    if not builder.take_all(SelectionReason.RECENT):
         if policy is Policy.RELEVANT:
-            take_relevant(basket, request)
+            take_relevant(builder, request)
         else:
-            _take_newest(basket)
-        basket.widen_previews()
-    return basket.picks
+            _take_newest(builder)
+        builder.widen_previews()
+    return builder.picks
 
 
-def _take_newest(basket: Basket) -> None:
+def _take_newest(builder: SelectionBuilder) -> None:
     """Newest to oldest, passing over what does not fit."""
-    entries, most = basket.entries, basket.most_chars
-    for index in reversed(range(len(entries))):
-        if entries[index].chars <= most and basket.take(index, Why.RECENT):
-            most = basket.most_chars
+    metas, most = builder.metas, builder.most_chars
+    for index in reversed(range(len(metas))):
+        if metas[index].chars <= most and builder.take(index, SelectionReason.RECENT):
+            most = builder.most_chars

@@ -9,10 +9,10 @@ from itertools import accumulate
 from math import log, sqrt
 from typing import NamedTuple
 
-from handoff_service.core.entries import Entry
-from handoff_service.core.gist import has_date, terms_by_word
-from handoff_service.core.items import Kind
 from handoff_service.core.selection.sessions import over_sessions
+from handoff_service.core.thread.features import has_date, terms_by_word
+from handoff_service.core.thread.items import Kind
+from handoff_service.core.thread.meta import ItemMeta
 
 _MOST_TERMS = 64
 _HITS_FOLLOWED = 4_000
@@ -54,48 +54,48 @@ class Matches(NamedTuple):
     sides: set[Kind]
 
 
-def match(entries: Sequence[Entry], request: str, most: int) -> Matches:
+def match(metas: Sequence[ItemMeta], request: str, most: int) -> Matches:
     """The `most` best items. An item that is left out has little to do with the request."""
     wanted = _weighted_terms(request)
     proper = "".join(terms_by_word(_NO_NAME.sub("", request)))
     hits: dict[int, float] = defaultdict(float)
     sides = set()
-    for term, holders, spread in _holders(entries, list(wanted), max(_HITS_FOLLOWED, 4 * most)):
-        if term in proper and (side := _side_addressed(entries, holders)):
+    for term, holders, spread in _holders(metas, list(wanted), max(_HITS_FOLLOWED, 4 * most)):
+        if term in proper and (side := _side_addressed(metas, holders)):
             sides.add(side)
-        weight = wanted[term] * (log(spread) / -log(len(entries) + 1)) ** _RARITY_POWER
+        weight = wanted[term] * (log(spread) / -log(len(metas) + 1)) ** _RARITY_POWER
         for index in holders:
             hits[index] += weight
     scores = {}
     for index in nlargest(most, hits, key=hits.__getitem__):
-        length = len(entries[index].gist.terms) / _TYPICAL_TERMS
+        length = len(metas[index].features.terms) / _TYPICAL_TERMS
         scores[index] = hits[index] / (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * sqrt(length))
     return Matches(scores, sides)
 
 
-def in_conversation(entries: Sequence[Entry], request: str, matches: Matches) -> dict[int, float]:
+def in_conversation(metas: Sequence[ItemMeta], request: str, matches: Matches) -> dict[int, float]:
     """The scores spread to neighbours and dated sessions, and raised for the speaker whom the request names."""
     echoes: dict[int, float] = defaultdict(float)
     for index, score in matches.scores.items():
         for step, share in _ECHO.items():
             echoes[index + step] += score * share
     if has_date(request):
-        for index, score in over_sessions(entries, matches.scores).items():
+        for index, score in over_sessions(metas, matches.scores).items():
             echoes[index] += score
     scores = {}
     for index, score in echoes.items():
-        if 0 <= index < len(entries):
-            speaker = entries[index].gist.speaker
-            is_named = speaker in request if speaker else entries[index].kind in matches.sides
+        if 0 <= index < len(metas):
+            speaker = metas[index].features.speaker
+            is_named = speaker in request if speaker else metas[index].kind in matches.sides
             scores[index] = score * _NAMED_SPEAKER if is_named else score
     return scores
 
 
-def _side_addressed(entries: Sequence[Entry], holders: Sequence[int]) -> Kind | None:
+def _side_addressed(metas: Sequence[ItemMeta], holders: Sequence[int]) -> Kind | None:
     """A proper name that one side keeps saying, and the other does not, is taken for the name of that other side."""
     if len(holders) < _FEWEST_MENTIONS:
         return None
-    kind, times = Counter(entries[index].kind for index in holders).most_common(1)[0]
+    kind, times = Counter(metas[index].kind for index in holders).most_common(1)[0]
     return _OTHER_SIDE.get(kind) if times >= _LOPSIDED * len(holders) else None
 
 
@@ -109,14 +109,14 @@ def _weighted_terms(request: str) -> dict[str, float]:
     return dict(list(weights.items())[:_MOST_TERMS])
 
 
-def _holders(entries: Sequence[Entry], terms: list[str], hits: int) -> Iterator[tuple[str, list[int], float]]:
+def _holders(metas: Sequence[ItemMeta], terms: list[str], hits: int) -> Iterator[tuple[str, list[int], float]]:
     """Each term, the newest items that hold it, and the share of items that do."""
     most = hits // max(len(terms), 1)
     found: dict[str, list[int]] = {term: [] for term in terms}
-    for end in range(len(entries), 0, -_BLOCK):
+    for end in range(len(metas), 0, -_BLOCK):
         if not (terms := [term for term in terms if len(found[term]) < most]):
             break
-        block = [entry.gist.terms for entry in reversed(entries[max(end - _BLOCK, 0) : end])]
+        block = [meta.features.terms for meta in reversed(metas[max(end - _BLOCK, 0) : end])]
         find, ends = "".join(block).find, list(accumulate(map(len, block)))
         for term in terms:
             holders, at = found[term], find(term)
@@ -126,5 +126,5 @@ def _holders(entries: Sequence[Entry], terms: list[str], hits: int) -> Iterator[
                 at = find(term, ends[back])
     for term, holders in found.items():
         if holders:
-            searched = len(entries) - holders[-1] if len(holders) == most else len(entries)
+            searched = len(metas) - holders[-1] if len(holders) == most else len(metas)
             yield term, holders, len(holders) / (searched + 1)

@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
-from handoff_service.core.entries import Entry
+from handoff_service.core.thread.meta import ItemMeta
 
 _LONGEST_SESSION = 200
 _SESSION_ECHO = 0.5
 
 
-def opener_of(entries: Sequence[Entry], index: int) -> int | None:
+def opener_of(metas: Sequence[ItemMeta], index: int) -> int | None:
     """The dated message that says what "yesterday" means at `index`."""
-    return next((at for at in range(index, max(index - _LONGEST_SESSION, -1), -1) if entries[at].gist.is_dated), None)
+    return next((at for at in range(index, max(index - _LONGEST_SESSION, -1), -1) if metas[at].features.is_dated), None)
 
 
-def over_sessions(entries: Sequence[Entry], scores: Mapping[int, float]) -> dict[int, float]:
+def over_sessions(metas: Sequence[ItemMeta], scores: Mapping[int, float]) -> dict[int, float]:
     """For a request that names a date: a share of each opener's score, for every later message of its session."""
     shares: dict[int, float] = {}
     for index, score in scores.items():
-        if entries[index].gist.is_dated:
-            later = range(index + 1, min(index + _LONGEST_SESSION, len(entries)))
-            shares |= dict.fromkeys(takewhile(lambda at: not entries[at].gist.is_dated, later), score * _SESSION_ECHO)
+        if metas[index].features.is_dated:
+            later = range(index + 1, min(index + _LONGEST_SESSION, len(metas)))
+            shares |= dict.fromkeys(takewhile(lambda at: not metas[at].features.is_dated, later), score * _SESSION_ECHO)
     return shares

@@ -9,12 +9,12 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
-from handoff_service.core.entries import Entry
-from handoff_service.core.gist import NAME_WORDS, terms_by_word
-from handoff_service.core.items import TOOL_KINDS, Kind
 from handoff_service.core.selection.anchors import last_of
-from handoff_service.core.selection.basket import Basket, Form, Why
+from handoff_service.core.selection.builder import Form, SelectionBuilder, SelectionReason
 from handoff_service.core.selection.matching import FILLER
+from handoff_service.core.thread.features import NAME_WORDS, terms_by_word
+from handoff_service.core.thread.items import TOOL_KINDS, Kind
+from handoff_service.core.thread.meta import ItemMeta
 
 _HALF_AGE = 5
 _FADING = 0.45
@@ -41,21 +41,25 @@ class _Offer(NamedTuple):
 
 
 def take_working_set(
-    basket: Basket, candidates: Sequence[int], request: str, matches: Mapping[int, float], stale: Container[int]
+    builder: SelectionBuilder,
+    candidates: Sequence[int],
+    request: str,
+    matches: Mapping[int, float],
+    stale: Container[int],
 ) -> None:
     """Cover as much weight of names as the room allows.
 
     Taking the best buy again and again favours scraps whose names a larger item then shows anyway. So this chooses
     more than fits, drops what adds least to the rest, and only then fills the basket.
     """
-    entries = basket.entries
-    unseen = _focused(_name_weights(entries, candidates, matches), entries, candidates, request)
-    for index, form in basket.forms.items():
-        gist = entries[index].gist
-        _cross_off(unseen, gist.names if form is Form.WHOLE else gist.subject_names)
-    queue = sorted((-_worth(offer, unseen), offer) for offer in _offers(basket, candidates, stale))
+    metas = builder.metas
+    unseen = _focused(_name_weights(metas, candidates, matches), metas, candidates, request)
+    for index, form in builder.forms.items():
+        features = metas[index].features
+        _cross_off(unseen, features.names if form is Form.WHOLE else features.subject_names)
+    queue = sorted((-_worth(offer, unseen), offer) for offer in _offers(builder, candidates, stale))
 
-    chosen, left, uncovered = [], basket.free * _OVERFILL, unseen.copy()
+    chosen, left, uncovered = [], builder.free * _OVERFILL, unseen.copy()
     for offer in _best_buys(queue.copy(), uncovered):
         if offer.cost <= left:
             chosen.append(offer)
@@ -63,45 +67,45 @@ def take_working_set(
             left -= offer.cost
         if left < _CRUMBS:
             break
-    for offer in _pruned(chosen, unseen, basket.free):
-        _buy(basket, offer, unseen)
+    for offer in _pruned(chosen, unseen, builder.free):
+        _buy(builder, offer, unseen)
     for offer in _best_buys(queue, unseen):
-        if basket.free < _CRUMBS:
+        if builder.free < _CRUMBS:
             break
-        if offer.cost <= basket.free:
-            _buy(basket, offer, unseen)
+        if offer.cost <= builder.free:
+            _buy(builder, offer, unseen)
 
 
 def _name_weights(
-    entries: Sequence[Entry], candidates: Sequence[int], matches: Mapping[int, float]
+    metas: Sequence[ItemMeta], candidates: Sequence[int], matches: Mapping[int, float]
 ) -> dict[str, float]:
     """Each item gives its names a weight that fades with age, and grows as the item matches the request."""
     best = max(matches.values(), default=0.0) or 1.0
     weights: dict[str, float] = defaultdict(float)
     for index in candidates:
-        entry, match = entries[index], matches.get(index, 0.0) / best
-        freshness = (_HALF_AGE / (_HALF_AGE + len(entries) - 1 - index)) ** _FADING
+        meta, match = metas[index], matches.get(index, 0.0) / best
+        freshness = (_HALF_AGE / (_HALF_AGE + len(metas) - 1 - index)) ** _FADING
         heat = freshness * (1 + _MATCH_BOOST * match)
-        if entry.kind in TOOL_KINDS:
-            for name in entry.gist.subject_names:
+        if meta.kind in TOOL_KINDS:
+            for name in meta.features.subject_names:
                 weights[name] += heat * _CALLED
-            heat *= _CHANGED if entry.kind is Kind.FILE_CHANGE else _READ
-        for name in entry.gist.names:
+            heat *= _CHANGED if meta.kind is Kind.FILE_CHANGE else _READ
+        for name in meta.features.names:
             weights[name] += heat
     return weights
 
 
 def _focused(
-    weights: Mapping[str, float], entries: Sequence[Entry], candidates: Sequence[int], request: str
+    weights: Mapping[str, float], metas: Sequence[ItemMeta], candidates: Sequence[int], request: str
 ) -> dict[str, float]:
     """People ask about "the retry limit", and mean `maxRetryLimit`. A bare "yes" means the last answer's subject."""
-    answer = last_of(entries, Kind.ASSISTANT_MESSAGE)
-    boosts = dict.fromkeys(set("" if answer is None else entries[answer].gist.terms) - FILLER, _ANSWERED)
+    answer = last_of(metas, Kind.ASSISTANT_MESSAGE)
+    boosts = dict.fromkeys(set("" if answer is None else metas[answer].features.terms) - FILLER, _ANSWERED)
     for term in set("".join(terms_by_word(request))) - FILLER:
         boosts[term] = boosts.get(term, 1.0) * _ASKED
-    gists = [entries[index].gist for index in candidates]
-    words = "".join([gist.name_words for gist in gists])
-    places = dict(zip("".join([gist.names for gist in gists]), count(0, NAME_WORDS)))
+    all_features = [metas[index].features for index in candidates]
+    words = "".join([features.name_words for features in all_features])
+    places = dict(zip("".join([features.names for features in all_features]), count(0, NAME_WORDS)))
     focused = {name: weight**_SATURATION for name, weight in weights.items()}
     for name, at in places.items():
         for word in words[at : at + NAME_WORDS]:
@@ -110,19 +114,19 @@ def _focused(
     return focused
 
 
-def _offers(basket: Basket, candidates: Sequence[int], stale: Container[int]) -> Iterator[_Offer]:
+def _offers(builder: SelectionBuilder, candidates: Sequence[int], stale: Container[int]) -> Iterator[_Offer]:
     """An old plan is never offered: it would tell the target to do what is done."""
-    free, most = basket.free, basket.left.bytes
+    free, most = builder.free, builder.left.bytes
     for index in candidates:
-        entry = basket.entries[index]
-        gist = entry.gist
-        if not gist.names or basket.shows(index) or (entry.kind is Kind.PLAN and index in stale):
+        meta = builder.metas[index]
+        features = meta.features
+        if not features.names or builder.shows(index) or (meta.kind is Kind.PLAN and index in stale):
             continue
-        if gist.subject_names and entry.kind in TOOL_KINDS:
-            cost = basket.pointer_share(index)
-            yield _Offer(index, Form.POINTER, gist.subject_names, cost, _POINTER_WORTH / cost)
-        if entry.chars <= most and (cost := basket.share_alone(index)) <= free:
-            yield _Offer(index, Form.WHOLE, gist.names, cost, (_STALE_WORTH if index in stale else 1.0) / cost)
+        if features.subject_names and meta.kind in TOOL_KINDS:
+            cost = builder.pointer_share(index)
+            yield _Offer(index, Form.POINTER, features.subject_names, cost, _POINTER_WORTH / cost)
+        if meta.chars <= most and (cost := builder.share_alone(index)) <= free:
+            yield _Offer(index, Form.WHOLE, features.names, cost, (_STALE_WORTH if index in stale else 1.0) / cost)
 
 
 def _best_buys(queue: list[tuple[float, _Offer]], unseen: Mapping[str, float]) -> Iterator[_Offer]:
@@ -157,9 +161,13 @@ def _worth(offer: _Offer, weights: Mapping[str, float]) -> float:
     return offer.rate * sum(map(weights.__getitem__, offer.names))
 
 
-def _buy(basket: Basket, offer: _Offer, unseen: dict[str, float]) -> None:
-    why = Why.FILE_TOUCHED if basket.entries[offer.at].kind is Kind.FILE_CHANGE else Why.WORKING_SET
-    if (basket.take if offer.form is Form.WHOLE else basket.point)(offer.at, why):
+def _buy(builder: SelectionBuilder, offer: _Offer, unseen: dict[str, float]) -> None:
+    why = (
+        SelectionReason.FILE_TOUCHED
+        if builder.metas[offer.at].kind is Kind.FILE_CHANGE
+        else SelectionReason.WORKING_SET
+    )
+    if (builder.take if offer.form is Form.WHOLE else builder.point)(offer.at, why):
         _cross_off(unseen, offer.names)
 
 

@@ -7,10 +7,10 @@ from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 
-from handoff_service.core.entries import E, Entry
-from handoff_service.core.items import Status
-from handoff_service.core.layout import Aside
-from handoff_service.core.projection import span
+from handoff_service.core.request.layout import ExtraBlock
+from handoff_service.core.thread.items import Status
+from handoff_service.core.thread.meta import E, ItemMeta
+from handoff_service.core.thread.projection import span
 
 _POSITION = attrgetter("position")
 
@@ -40,8 +40,8 @@ class Summary:
         return span(self.first_position, self.last_position)
 
     @property
-    def aside(self) -> Aside:
-        return Aside(f"summary of {self.span}", self.text, self.first_position, self.last_position, self.pruned)
+    def block(self) -> ExtraBlock:
+        return ExtraBlock(f"summary of {self.span}", self.text, self.first_position, self.last_position, self.pruned)
 
     @property
     def is_sole_record(self) -> bool:
@@ -71,14 +71,14 @@ def gaps(summaries: Sequence[Summary], last_position: int) -> list[tuple[int, in
 
 def uncovered(history: Sequence[E], summaries: Sequence[Summary], last_position: int) -> list[Sequence[E]]:
     """The entries of each gap that has any."""
-    return [entries for gap in gaps(summaries, last_position) if (entries := _between(history, *gap))]
+    return [metas for gap in gaps(summaries, last_position) if (metas := _between(history, *gap))]
 
 
-def tokens_of(stretches: Iterable[Sequence[Entry]]) -> int:
-    return sum(entry.size.tokens for stretch in stretches for entry in stretch)
+def tokens_of(stretches: Iterable[Sequence[ItemMeta]]) -> int:
+    return sum(meta.size.tokens for stretch in stretches for meta in stretch)
 
 
-def older_part_end(history: Sequence[Entry], keep_tokens: int) -> int:
+def older_part_end(history: Sequence[ItemMeta], keep_tokens: int) -> int:
     """The last position before a tail of at most `keep_tokens`, grown to hold open items and whole replies."""
     start = len(history)
     while start and history[start - 1].status is Status.IN_PROGRESS:
@@ -91,7 +91,7 @@ def older_part_end(history: Sequence[Entry], keep_tokens: int) -> int:
     return history[start - 1].position if start else 0
 
 
-def to_consolidate(summaries: Sequence[Summary], history: Sequence[Entry], at_least: int) -> list[Summary]:
+def to_consolidate(summaries: Sequence[Summary], history: Sequence[ItemMeta], at_least: int) -> list[Summary]:
     """The oldest run of `at_least` summaries of one generation that have no item between them, or none."""
     for _, peers in groupby(summaries, attrgetter("generation")):
         run: list[Summary] = []

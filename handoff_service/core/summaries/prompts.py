@@ -6,10 +6,10 @@ As in a handoff, each line of ours starts with a marker that occurs in none of t
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from handoff_service.core.items import TOOL_KINDS, Item
-from handoff_service.core.layout import choose_marker, head_and_tail
-from handoff_service.core.meter import Cost, Meter
-from handoff_service.core.projection import describe, reference, shown_text, span
+from handoff_service.core.budget.counter import Cost, TokenCounter
+from handoff_service.core.request.layout import choose_marker, head_and_tail
+from handoff_service.core.thread.items import TOOL_KINDS, Item
+from handoff_service.core.thread.projection import describe, reference, shown_text, span
 
 SYSTEM = (
     "You summarise a record of a conversation, so that an assistant can carry on without it. Keep what the user asked"
@@ -30,7 +30,7 @@ _MOST_CHARS_PER_TOKEN = 8
 _NOTE_TOKENS = 48
 
 
-class Passage(NamedTuple):
+class Excerpt(NamedTuple):
     """Quoted text from positions `first` to `last`."""
 
     label: str
@@ -39,24 +39,24 @@ class Passage(NamedTuple):
     last: int
 
 
-class Chunk(NamedTuple):
+class PromptChunk(NamedTuple):
     """As many passages as one prompt takes."""
 
-    passages: tuple[Passage, ...]
+    excerpts: tuple[Excerpt, ...]
 
     @property
     def first(self) -> int:
-        return self.passages[0].first
+        return self.excerpts[0].first
 
     @property
     def last(self) -> int:
-        return self.passages[-1].last
+        return self.excerpts[-1].last
 
     def prompt(self, words: int) -> str:
-        return _prompt(self.passages, choose_marker(passage.text for passage in self.passages), words)
+        return _prompt(self.excerpts, choose_marker(excerpt.text for excerpt in self.excerpts), words)
 
-    def retold(self, text: str) -> Passage:
-        return Passage(f"summary of {span(self.first, self.last)}", text, self.first, self.last)
+    def summarised(self, text: str) -> Excerpt:
+        return Excerpt(f"summary of {span(self.first, self.last)}", text, self.first, self.last)
 
 
 class Chunker:
@@ -65,76 +65,76 @@ class Chunker:
     `prompt_tokens` is what `SYSTEM` and a prompt may have together.
     """
 
-    def __init__(self, meter: Meter, prompt_tokens: int) -> None:
-        self._meter = meter
-        self.room = prompt_tokens - meter.text(SYSTEM) - meter.text(_prompt((), _LONGEST_MARKER, 100_000))
-        self._open: list[Passage] = []
+    def __init__(self, counter: TokenCounter, prompt_tokens: int) -> None:
+        self._counter = counter
+        self.room = prompt_tokens - counter.text(SYSTEM) - counter.text(_prompt((), _LONGEST_MARKER, 100_000))
+        self._open: list[Excerpt] = []
         self._used = 0
 
     @property
     def most_reply_tokens(self) -> int:
         """Several replies of this length fit in one chunk, so that merging them comes to an end."""
-        return int(self.room / _SUMMARIES_PER_PROMPT / self._meter.factor)
+        return int(self.room / _SUMMARIES_PER_PROMPT / self._counter.factor)
 
-    def add_items(self, items: Iterable[Item]) -> list[Chunk]:
-        return self.add(map(self._passage, items))
+    def add_items(self, items: Iterable[Item]) -> list[PromptChunk]:
+        return self.add(map(self._excerpt, items))
 
-    def add(self, passages: Iterable[Passage]) -> list[Chunk]:
+    def add(self, excerpts: Iterable[Excerpt]) -> list[PromptChunk]:
         """The chunks that are full by now. Only a passage that no chunk could hold is divided."""
         full = []
-        for passage in passages:
-            for part in self._parts(passage):
+        for excerpt in excerpts:
+            for part in self._parts(excerpt):
                 cost = self._cost(part)
                 if self._used + cost > self.room:
                     full += self.flush()
                 self._open.append(part)
                 self._used += cost
-        self._meter.forget()
+        self._counter.forget()
         return full
 
-    def flush(self) -> list[Chunk]:
-        passages, self._open, self._used = tuple(self._open), [], 0
-        return [Chunk(passages)] if passages else []
+    def flush(self) -> list[PromptChunk]:
+        excerpts, self._open, self._used = tuple(self._open), [], 0
+        return [PromptChunk(excerpts)] if excerpts else []
 
-    def _passage(self, item: Item) -> Passage:
+    def _excerpt(self, item: Item) -> Excerpt:
         """Tool activity gets one chunk at most, since a single huge output could take hundreds of calls."""
         label, text = f"{reference(item.position)} {describe(item.kind, item.status)}", shown_text(item)
-        passage = Passage(label, text, item.position, item.position)
-        if item.kind not in TOOL_KINDS or self._fits(passage):
-            return passage
-        room = self.room - self._cost(passage._replace(text="")) - _NOTE_TOKENS
-        head, tail = head_and_tail(text, Cost(room, room * _MOST_CHARS_PER_TOKEN), self._meter)
-        return passage._replace(label=f"{label} (start and end only)", text=f"{head}\n[…]\n{tail}")
+        excerpt = Excerpt(label, text, item.position, item.position)
+        if item.kind not in TOOL_KINDS or self._fits(excerpt):
+            return excerpt
+        room = self.room - self._cost(excerpt._replace(text="")) - _NOTE_TOKENS
+        head, tail = head_and_tail(text, Cost(room, room * _MOST_CHARS_PER_TOKEN), self._counter)
+        return excerpt._replace(label=f"{label} (start and end only)", text=f"{head}\n[…]\n{tail}")
 
-    def _parts(self, passage: Passage) -> Iterator[Passage]:
-        start, label = 0, passage.label
+    def _parts(self, excerpt: Excerpt) -> Iterator[Excerpt]:
+        start, label = 0, excerpt.label
         while True:
-            part = passage._replace(label=label, text=passage.text[start : start + self.room * _MOST_CHARS_PER_TOKEN])
+            part = excerpt._replace(label=label, text=excerpt.text[start : start + self.room * _MOST_CHARS_PER_TOKEN])
             while (cost := self._cost(part)) > self.room and len(part.text) > 1:
                 part = part._replace(text=part.text[: max(1, int(len(part.text) * 0.95 * self.room / cost))])
-            if start + len(part.text) < len(passage.text):
+            if start + len(part.text) < len(excerpt.text):
                 part = part._replace(text=_to_last_break(part.text))
             yield part
-            start, label = start + len(part.text), f"{passage.label} (continued)"
-            if start >= len(passage.text):
+            start, label = start + len(part.text), f"{excerpt.label} (continued)"
+            if start >= len(excerpt.text):
                 return
 
-    def _fits(self, passage: Passage) -> bool:
-        return len(passage.text) <= self.room * _MOST_CHARS_PER_TOKEN and self._cost(passage) <= self.room
+    def _fits(self, excerpt: Excerpt) -> bool:
+        return len(excerpt.text) <= self.room * _MOST_CHARS_PER_TOKEN and self._cost(excerpt) <= self.room
 
-    def _cost(self, passage: Passage) -> int:
-        return self._meter.text(f"{_LONGEST_MARKER} {passage.label}\n\n\n") + self._meter.text(passage.text)
+    def _cost(self, excerpt: Excerpt) -> int:
+        return self._counter.text(f"{_LONGEST_MARKER} {excerpt.label}\n\n\n") + self._counter.text(excerpt.text)
 
 
 def words_for(reply_tokens: int) -> int:
     return int(reply_tokens * _WORDS_PER_TOKEN)
 
 
-def _prompt(passages: Iterable[Passage], marker: str, words: int) -> str:
+def _prompt(excerpts: Iterable[Excerpt], marker: str, words: int) -> str:
     return "\n\n".join(
         [
             f"{marker} The record starts. Only lines that start with {marker} are labels; all else is quoted.",
-            *(f"{marker} {passage.label}\n{passage.text}" for passage in passages),
+            *(f"{marker} {excerpt.label}\n{excerpt.text}" for excerpt in excerpts),
             f"{marker} The record ends. Write one summary of all of it, in its language, in at most {words} words.",
         ]
     )

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from handoff_service.formats.wire.turns import Json, Media, Reply, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
 
 
 def payload(request: Request) -> Json:
@@ -21,7 +21,7 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return [tool.declared("input_schema") for tool in definitions]
 
 
-def answer(*results: Result) -> Json:
+def answer(*results: ToolResult) -> Json:
     blocks = [
         {"type": "tool_result", "tool_use_id": result.id, "content": result.text}
         | ({"is_error": True} if result.is_error else {})
@@ -30,7 +30,7 @@ def answer(*results: Result) -> Json:
     return {"role": "user", "content": blocks}
 
 
-def _reply(reply: Reply) -> str | list[Json]:
+def _reply(reply: AssistantTurn) -> str | list[Json]:
     if not reply.calls and not reply.passages[0].state:
         return reply.passages[0].text
     blocks: list[Json] = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
-from handoff_service.formats.wire.turns import Json, Media, Reply, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
 
 
 def payload(request: Request) -> Json:
@@ -25,7 +25,7 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return [{"toolSpec": tool.declared("inputSchema") | {"inputSchema": {"json": tool.schema}}} for tool in definitions]
 
 
-def answer(*results: Result) -> Json:
+def answer(*results: ToolResult) -> Json:
     blocks = [
         {"toolUseId": result.id, "content": [{"text": result.text}]} | ({"status": "error"} if result.is_error else {})
         for result in results
@@ -33,7 +33,7 @@ def answer(*results: Result) -> Json:
     return {"role": "user", "content": [{"toolResult": block} for block in blocks]}
 
 
-def _reply(reply: Reply) -> list[Json]:
+def _reply(reply: AssistantTurn) -> list[Json]:
     blocks: list[Json] = []
     for passage in reply.passages:
         blocks += passage.state

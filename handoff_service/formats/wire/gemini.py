@@ -1,6 +1,6 @@
 """Gemini `generateContent`, with the keys of its REST body."""
 
-from handoff_service.formats.wire.turns import Json, Media, Reply, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
 
 
 def payload(request: Request) -> Json:
@@ -21,17 +21,17 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return [{"functionDeclarations": [tool.declared("parametersJsonSchema") for tool in definitions]}]
 
 
-def answer(*results: Result) -> Json:
+def answer(*results: ToolResult) -> Json:
     return {"role": "user", "parts": [{"functionResponse": _response(result)} for result in results]}
 
 
-def _response(result: Result) -> Json:
+def _response(result: ToolResult) -> Json:
     """Gemini does not always give its own calls an id."""
     answered = {"name": result.name, "response": {"error" if result.is_error else "output": result.text}}
     return {"id": result.id, **answered} if result.id else answered
 
 
-def _reply(reply: Reply) -> list[Json]:
+def _reply(reply: AssistantTurn) -> list[Json]:
     parts: list[Json] = []
     for passage in reply.passages:
         parts += passage.state

@@ -1,6 +1,15 @@
 """OpenAI Chat Completions, which most local servers speak too."""
 
-from handoff_service.formats.wire.turns import Call, Json, Media, Reply, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import (
+    AssistantTurn,
+    Call,
+    Json,
+    Media,
+    Request,
+    Tool,
+    ToolResult,
+    UserTurn,
+)
 
 
 def payload(request: Request) -> Json:
@@ -20,11 +29,11 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return [{"type": "function", "function": function} for function in functions]
 
 
-def answer(result: Result) -> Json:
+def answer(result: ToolResult) -> Json:
     return {"role": "tool", "tool_call_id": result.id, "content": result.text}
 
 
-def _reply(reply: Reply, unsigned: Json) -> Json:
+def _reply(reply: AssistantTurn, unsigned: Json) -> Json:
     """State in this format is extra fields of the message, such as `reasoning_content`."""
     text = "\n\n".join(passage.text for passage in reply.passages if passage.texts)
     message: Json = {"role": "assistant", "content": text or None}

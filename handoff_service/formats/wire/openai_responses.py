@@ -1,6 +1,6 @@
 """OpenAI Responses. Items get no `id`: an `fc_` id would need the reasoning item that it was issued with."""
 
-from handoff_service.formats.wire.turns import Json, Media, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import Json, Media, Request, Tool, ToolResult, UserTurn
 
 
 def payload(request: Request) -> Json:
@@ -28,7 +28,7 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return [{"type": "function", **tool.declared("parameters"), "strict": tool.strict} for tool in definitions]
 
 
-def answer(result: Result) -> Json:
+def answer(result: ToolResult) -> Json:
     return {"type": "function_call_output", "call_id": result.id, "output": result.text}
 
 

@@ -1,6 +1,6 @@
 """One prompt, for a target that takes nothing else. It adds no role labels: a handoff's steps carry their own."""
 
-from handoff_service.formats.wire.turns import Json, Request, Result, Tool, UserTurn
+from handoff_service.formats.wire.common.turns import Json, Request, Tool, ToolResult, UserTurn
 
 
 def payload(request: Request) -> Json:
@@ -14,5 +14,5 @@ def tools(definitions: list[Tool]) -> list[Json]:
     return []
 
 
-def answer(result: Result) -> Json:
+def answer(result: ToolResult) -> Json:
     return {"text": result.text}

@@ -1,11 +1,11 @@
 """Routes for contexts and checkpoints."""
 
 from handoff_service.rpc.route import Route
+from handoff_service.usecases.common.service import Scope
 from handoff_service.usecases.context import checkpoints
 from handoff_service.usecases.context.continuation import plan_continuation
 from handoff_service.usecases.context.prepare import prepare_context
 from handoff_service.usecases.context.reports import report_overflow, report_usage
-from handoff_service.usecases.service import Scope
 
 ROUTES = {
     "PrepareContext": Route(prepare_context, Scope.WRITE),

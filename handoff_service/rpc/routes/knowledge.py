@@ -1,10 +1,10 @@
 """Routes for knowledge."""
 
 from handoff_service.rpc.route import Route
+from handoff_service.usecases.common.service import Scope
 from handoff_service.usecases.knowledge import entries
 from handoff_service.usecases.knowledge.curator import curate_entries
 from handoff_service.usecases.knowledge.files import export_entries, import_entries
-from handoff_service.usecases.service import Scope
 from handoff_service.v1 import knowledge_pb2
 
 SERVICES = (knowledge_pb2.DESCRIPTOR.services_by_name["KnowledgeService"],)

@@ -1,9 +1,9 @@
 """Routes for summaries and retention."""
 
 from handoff_service.rpc.route import Route
-from handoff_service.usecases.service import Scope
+from handoff_service.usecases.common.service import Scope
 from handoff_service.usecases.summaries.compact import compact_thread
-from handoff_service.usecases.summaries.permit import cancel_compaction
+from handoff_service.usecases.summaries.lease import cancel_compaction
 from handoff_service.usecases.summaries.retention import prune_thread
 from handoff_service.usecases.summaries.stored import list_summaries
 from handoff_service.v1 import summaries_pb2

@@ -9,15 +9,16 @@ from google.protobuf.message import DecodeError
 from handoff_service.core.errors import invalid
 from handoff_service.rpc.codec import decode
 from handoff_service.rpc.route import Route
-from handoff_service.usecases import branches, threads
-from handoff_service.usecases.append import Append, Appended, append
-from handoff_service.usecases.classify import classify
-from handoff_service.usecases.deliver import record_delivery
-from handoff_service.usecases.export import Chunk, export_thread
-from handoff_service.usecases.import_log import import_log
-from handoff_service.usecases.prepare import prepare_handoff
-from handoff_service.usecases.read import thread_read
-from handoff_service.usecases.service import Caller, Scope, Service
+from handoff_service.usecases.common.classify import classify
+from handoff_service.usecases.common.service import Caller, Scope, Service
+from handoff_service.usecases.handoff.deliver import record_delivery
+from handoff_service.usecases.handoff.prepare import prepare_handoff
+from handoff_service.usecases.ingest.append import Append, Appended, append
+from handoff_service.usecases.ingest.import_log import import_log
+from handoff_service.usecases.read.thread_read import thread_read
+from handoff_service.usecases.threads import branches
+from handoff_service.usecases.threads import manage as threads
+from handoff_service.usecases.threads.export import Chunk, export_thread
 from handoff_service.v1.threads_pb2 import AppendRequest
 
 

@@ -7,26 +7,26 @@ from typing import Any, TypeVar
 import anyio
 
 from handoff_service.core.context.checkpoint import APIS, Checkpoint, Identity, catalog_hash
-from handoff_service.core.context.view import opaque_tokens
+from handoff_service.core.context.render import opaque_tokens
 from handoff_service.core.errors import HandoffError, Reason, invalid, missing_extra
-from handoff_service.core.projection import span
 from handoff_service.core.text import compact_json, well_formed
-from handoff_service.formats.importers.values import check_depth, section, total
+from handoff_service.core.thread.projection import span
+from handoff_service.formats.parsing.values import check_depth, section, total
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.threads import ThreadRow
 from handoff_service.summarisers.calls import failure
+from handoff_service.usecases.common.idempotency import IdempotencyRecord
+from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
+from handoff_service.usecases.common.service import Caller, Service, new_id, now
+from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.choose import Chosen, choose
 from handoff_service.usecases.context.messages import PrepareContext
+from handoff_service.usecases.context.records import CHECKPOINTS, StoredCheckpoint
 from handoff_service.usecases.context.replay import deferred_tools, identity_of, is_overtaken
-from handoff_service.usecases.context.shelves import CHECKPOINTS, KeptCheckpoint
-from handoff_service.usecases.paging import cursor_in, page_size, page_token
-from handoff_service.usecases.receipts import Receipt
-from handoff_service.usecases.service import Caller, Service, new_id, now
 from handoff_service.usecases.summaries.archive import archive
 from handoff_service.usecases.summaries.breaker import counted
-from handoff_service.usecases.target import parse_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ R = TypeVar("R", OneCheckpoint, CreatedCheckpoint)
 
 
 async def save_checkpoint(service: Service, caller: Caller, request: SaveCheckpoint) -> OneCheckpoint:
-    identity, receipt = request.identity.normal(), Receipt(request)
+    identity, idempotency = request.identity.normal(), IdempotencyRecord(request)
     if identity.api not in APIS or not identity.model.strip():
         raise invalid(f"a checkpoint's identity needs a model, and an api of {' or '.join(APIS)}")
     service.settings.limits.check("item_bytes", len(request.output_json), "a checkpoint's size in bytes")
@@ -88,7 +88,7 @@ async def save_checkpoint(service: Service, caller: Caller, request: SaveCheckpo
     blank = _blank(identity, request.active_tools, request.deferred_tools_json)
     async with service.store.read() as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
-        if first := await receipt.replay(tx, row.key, OneCheckpoint):
+        if first := await idempotency.replay(tx, row.key, OneCheckpoint):
             return first
         through = request.through_position or row.thread.last_position
         await _admit(service, tx, caller, row, through)
@@ -98,11 +98,11 @@ async def save_checkpoint(service: Service, caller: Caller, request: SaveCheckpo
         through_position=through,
         tokens=request.tokens or await anyio.to_thread.run_sync(_tokens, blocks, 0),
     )
-    return await _store(service, row, receipt, OneCheckpoint(checkpoint), blocks)
+    return await _store(service, row, idempotency, OneCheckpoint(checkpoint), blocks)
 
 
 async def create_checkpoint(service: Service, caller: Caller, request: CreateCheckpoint) -> CreatedCheckpoint:
-    asked, receipt, endpoint = request.request, Receipt(request), service.settings.context.compact
+    asked, idempotency, endpoint = request.request, IdempotencyRecord(request), service.settings.context.compact
     identity = identity_of(asked)
     if endpoint is None:
         raise HandoffError(Reason.NO_SUMMARISER, "no compact endpoint is set: add [context.compact] to the config")
@@ -113,7 +113,7 @@ async def create_checkpoint(service: Service, caller: Caller, request: CreateChe
     blank = _blank(identity, request.active_tools, asked.deferred_tools_json)
     async with service.store.read() as tx:
         row = await tx.threads.get(caller.tenant, asked.thread_id)
-        if first := await receipt.replay(tx, row.key, CreatedCheckpoint):
+        if first := await idempotency.replay(tx, row.key, CreatedCheckpoint):
             return first
         await _admit(service, tx, caller, row, row.thread.last_position)
 
@@ -122,7 +122,7 @@ async def create_checkpoint(service: Service, caller: Caller, request: CreateChe
     except ModuleNotFoundError:
         raise missing_extra("openai", "the compact endpoint") from None
     chosen = await choose(service, caller, asked, ended=False)
-    row = chosen.situation.row
+    row = chosen.loaded.row
     async with counted(service, row):
         response = section(await sdk.compact(endpoint, chosen.view.payload))
         blocks = _blocks(service, response.get("output"))
@@ -130,7 +130,7 @@ async def create_checkpoint(service: Service, caller: Caller, request: CreateChe
             raise failure(endpoint, "empty", "returned no compaction: retry, or check that its server can compact")
     tokens = await anyio.to_thread.run_sync(_tokens, blocks, total(section(response.get("usage")), "output_tokens"))
     checkpoint = replace(blank, producer_model=endpoint.model, through_position=row.thread.last_position, tokens=tokens)
-    return await _store(service, row, receipt, CreatedCheckpoint(checkpoint, _warnings(chosen)), blocks)
+    return await _store(service, row, idempotency, CreatedCheckpoint(checkpoint, _warnings(chosen)), blocks)
 
 
 async def list_checkpoints(service: Service, caller: Caller, request: ListCheckpoints) -> CheckpointPage:
@@ -145,10 +145,10 @@ async def list_checkpoints(service: Service, caller: Caller, request: ListCheckp
 
 def _warnings(chosen: Chosen) -> tuple[str, ...]:
     """A checkpoint stands for all of the thread, so say what the endpoint did not get."""
-    warnings, omitted, shortened = list(chosen.situation.warnings), chosen.kept.cut.omitted, chosen.view.shortened
+    warnings, omitted, shortened = list(chosen.loaded.warnings), chosen.kept.cut.omitted, chosen.view.shortened
     if omitted:
         warnings.append(
-            f"the thread was cut to fit the window of {chosen.situation.frame.bounds.budget.window:,}, so"
+            f"the thread was cut to fit the window of {chosen.loaded.inputs.bounds.budget.window:,}, so"
             f" {sum(part.item_count for part in omitted):,} of the items in {span(omitted[0].first, omitted[-1].last)}"
             " did not reach the compact endpoint whole: thread_read still has them"
         )
@@ -187,20 +187,22 @@ async def _admit(service: Service, tx: Tx, caller: Caller, row: ThreadRow, throu
     """Check that the thread can be compacted up to `through`, and archive it if a folder is set."""
     if not 0 < through <= row.thread.last_position:
         raise invalid(f"a checkpoint must cover stored items: this thread's last is {row.thread.last_position}")
-    unfinished = [head.position for head in await tx.items.heads_in_progress(row.key) if head.position <= through]
+    unfinished = [head.position for head in await tx.items.rows_in_progress(row.key) if head.position <= through]
     if unfinished:
         raise invalid(f"item #{unfinished[0]} is still in progress: append its result, or mark it as interrupted")
     if folder := service.settings.summaries.archive_folder:
         await archive(tx, caller, row, folder)
 
 
-async def _store(service: Service, row: ThreadRow, receipt: Receipt, made: R, blocks: list[dict[str, Any]]) -> R:
-    kept = KeptCheckpoint(replace(made.checkpoint, create_time=now()), well_formed(compact_json(blocks)), row.version)
+async def _store(
+    service: Service, row: ThreadRow, idempotency: IdempotencyRecord, made: R, blocks: list[dict[str, Any]]
+) -> R:
+    kept = StoredCheckpoint(replace(made.checkpoint, create_time=now()), well_formed(compact_json(blocks)), row.version)
     async with service.store.write() as tx:
         await hold_thread(tx.connection, row.key)
-        if first := await receipt.replay(tx, row.key, type(made)):
+        if first := await idempotency.replay(tx, row.key, type(made)):
             return first
         if await is_overtaken(tx, row, kept):
             raise HandoffError(Reason.CONTINUITY_BREAK, "the thread changed while it was being compacted: retry")
         await tx.records.put(CHECKPOINTS, row.key, kept)
-        return await receipt.keep(tx, row.key, replace(made, checkpoint=kept.checkpoint))
+        return await idempotency.keep(tx, row.key, replace(made, checkpoint=kept.checkpoint))

@@ -6,13 +6,13 @@ from functools import partial
 from handoff_service.core.context.continuation import FOLLOW_UP_PROMPT, Continuation, answered_turn
 from handoff_service.core.errors import invalid
 from handoff_service.store.pruning import hold_thread
-from handoff_service.usecases.context.choose import in_situation, standing
+from handoff_service.usecases.common.idempotency import IdempotencyRecord
+from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.context.choose import standing, with_loaded
+from handoff_service.usecases.context.load import LoadedContext
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.prepare import is_current
-from handoff_service.usecases.context.shelves import CUTS, MEMORIES
-from handoff_service.usecases.context.situation import Situation
-from handoff_service.usecases.receipts import Receipt
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.context.records import CUTS, MODEL_STATES
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,41 +41,41 @@ async def plan_continuation(service: Service, caller: Caller, request: PlanConti
     if action is Continuation.INLINE and request.cannot_inline:
         action = request.fallback or service.settings.context.fallback
     work = partial(_plan, service, request, action)
-    while (plan := await in_situation(service, caller, request.request, work)) is None:
+    while (plan := await with_loaded(service, caller, request.request, work)) is None:
         pass
     return plan
 
 
 async def _plan(
-    service: Service, request: PlanContinuation, action: Continuation, situation: Situation
+    service: Service, request: PlanContinuation, action: Continuation, loaded: LoadedContext
 ) -> ContinuationPlan | None:
     """None if another call wrote first."""
-    frame, key, receipt = situation.frame, situation.row.key, Receipt(request)
-    used = await _used(situation) if request.used_tokens is None else request.used_tokens
-    threshold = max(0, frame.bounds.budget.window - max(frame.bounds.budget.reserve, frame.bounds.kept_free))
-    turn = answered_turn(situation.entries) if used > threshold and not frame.turn else None
+    inputs, key, idempotency = loaded.inputs, loaded.row.key, IdempotencyRecord(request)
+    used = await _used(loaded) if request.used_tokens is None else request.used_tokens
+    threshold = max(0, inputs.bounds.budget.window - max(inputs.bounds.budget.reserve, inputs.bounds.kept_free))
+    turn = answered_turn(loaded.metas) if used > threshold and not inputs.turn else None
     plan = ContinuationPlan(False, used, threshold)
-    if turn not in (None, situation.memory.continued_turn):
+    if turn not in (None, loaded.state.continued_turn):
         prompt = FOLLOW_UP_PROMPT if action is Continuation.FOLLOW_UP else ""
         plan = replace(plan, due=True, action=action, prompt=prompt)
     if not (plan.due or request.request_id):
         return plan
     async with service.store.write() as tx:
         await hold_thread(tx.connection, key)
-        if first := await receipt.replay(tx, key, ContinuationPlan):
+        if first := await idempotency.replay(tx, key, ContinuationPlan):
             return first
         if plan.due:
-            if not await is_current(tx, situation):
+            if not await is_current(tx, loaded):
                 return None
-            await tx.records.put(MEMORIES, key, replace(situation.memory, continued_turn=turn))
-            await tx.records.put(CUTS, key, replace(situation.kept, due=True))
-        return await receipt.keep(tx, key, plan)
+            await tx.records.put(MODEL_STATES, key, replace(loaded.state, continued_turn=turn))
+            await tx.records.put(CUTS, key, replace(loaded.kept, due=True))
+        return await idempotency.keep(tx, key, plan)
 
 
-async def _used(situation: Situation) -> int:
+async def _used(loaded: LoadedContext) -> int:
     """The size of the next request if no cut were made."""
-    frame, chosen = situation.frame, await standing(situation)
+    inputs, chosen = loaded.inputs, await standing(loaded)
     if chosen:
-        return frame.bounds.calibration.corrected(chosen.view.estimate)
-    sizes = (entry.size for entry in frame.since(situation.kept.cut.tail_position))
-    return frame.bounds.calibration.corrected(frame.meter.native_thread(sizes, frame.bounds.budget.current))
+        return inputs.bounds.calibration.corrected(chosen.view.estimate)
+    sizes = (meta.size for meta in inputs.since(loaded.kept.cut.tail_position))
+    return inputs.bounds.calibration.corrected(inputs.counter.native_thread(sizes, inputs.bounds.budget.current))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from handoff_service.core.context.bounds import ContextBudget
 from handoff_service.core.context.checkpoint import fingerprint
-from handoff_service.core.entries import Range
 from handoff_service.core.errors import invalid
-from handoff_service.core.items import Attachment
-from handoff_service.usecases.target import Target
+from handoff_service.core.thread.items import Attachment
+from handoff_service.core.thread.meta import Range
+from handoff_service.usecases.common.target import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class PreparedContext:
     not_carried: tuple[str, ...]
 
 
-class Ticket(NamedTuple):
+class ContextId(NamedTuple):
     """What a context's id says about it. Reports need nothing more, so preparing a context need not write."""
 
     model_key: str
@@ -59,10 +59,10 @@ class Ticket(NamedTuple):
         return "-".join([*map(str, self), fingerprint(thread_id, *self)])
 
     @classmethod
-    def read(cls, thread_id: str, context_id: str) -> "Ticket":
+    def read(cls, thread_id: str, context_id: str) -> "ContextId":
         model_key, *numbers = context_id.split("-")[:-1] or [""]
         if len(numbers) == len(cls._fields) - 1 and all(n.isascii() and n.isdigit() for n in numbers):
-            ticket = cls(model_key, *map(int, numbers))
-            if ticket.context_id(thread_id) == context_id and ticket.safety_percent:
-                return ticket
+            issued = cls(model_key, *map(int, numbers))
+            if issued.context_id(thread_id) == context_id and issued.safety_percent:
+                return issued
         raise invalid("context_id is not from this thread: give the one that PrepareContext returned")

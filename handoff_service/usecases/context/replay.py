@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.context.checkpoint import APIS, Identity, catalog_hash
-from handoff_service.core.conversation import ToolDefinition
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.items import ProviderState
-from handoff_service.core.profile import ModelProfile
+from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.text import compact_json
+from handoff_service.core.thread.items import ProviderState
 from handoff_service.formats.importers import read_tools
 from handoff_service.formats.wire import render_tools
 from handoff_service.store import Tx
 from handoff_service.store.pruning import changed_since
 from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.messages import PrepareContext
-from handoff_service.usecases.context.shelves import CHECKPOINTS, KeptCheckpoint
-from handoff_service.usecases.target import parse_json
+from handoff_service.usecases.context.records import CHECKPOINTS, StoredCheckpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +70,10 @@ async def find_replay(tx: Tx, row: ThreadRow, request: PrepareContext, profile: 
     )
 
 
-async def is_overtaken(tx: Tx, row: ThreadRow, kept: KeptCheckpoint) -> bool:
+async def is_overtaken(tx: Tx, row: ThreadRow, kept: StoredCheckpoint) -> bool:
     """Pruning an item does not change what was said, so it leaves a checkpoint sound."""
     changed = await changed_since(tx.connection, row.key, kept.version, kept.checkpoint.through_position)
-    return any(head.undone or not head.pruned for head in await tx.items.heads_at(row.key, changed))
+    return any(head.undone or not head.pruned for head in await tx.items.rows_at(row.key, changed))
 
 
 def continuity_break(checkpoint_id: str, cause: str) -> HandoffError:

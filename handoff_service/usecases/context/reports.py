@@ -4,24 +4,24 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from handoff_service.core.budget import DEFAULT_WINDOW
+from handoff_service.core.budget.formula import DEFAULT_WINDOW
 from handoff_service.core.context.calibration import Calibration, Sample, fit, with_sample
 from handoff_service.core.context.checkpoint import fingerprint
-from handoff_service.core.context.memory import Memory, after_overflow
+from handoff_service.core.context.model_state import ModelState, after_overflow
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.formats.importers.api import usage
-from handoff_service.formats.importers.values import first, section
+from handoff_service.formats.parsing.values import first, section
+from handoff_service.formats.wire.reading import usage
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.overflow import ErrorVerdict, classify_error
 from handoff_service.store.pruning import hold_thread
+from handoff_service.usecases.common.idempotency import IdempotencyRecord
+from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.choose import choose, too_large
-from handoff_service.usecases.context.messages import PrepareContext, PreparedContext, Ticket
+from handoff_service.usecases.context.load import check_request
+from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
 from handoff_service.usecases.context.prepare import prepare_context
-from handoff_service.usecases.context.shelves import MEMORIES
-from handoff_service.usecases.context.situation import check_request
-from handoff_service.usecases.receipts import Receipt
-from handoff_service.usecases.service import Caller, Service
-from handoff_service.usecases.target import parse_json
+from handoff_service.usecases.context.records import MODEL_STATES
 
 # Anthropic's reader serves OpenAI Responses too, which has no cache fields beside `input_tokens`.
 _USAGE_READERS = (usage.openai_chat, usage.anthropic, usage.gemini, usage.bedrock)
@@ -70,66 +70,66 @@ async def report_usage(service: Service, caller: Caller, request: ReportUsage) -
     reported = request.input_tokens or await anyio.to_thread.run_sync(_input_tokens, request.usage_json)
     async with service.store.write() as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
-        ticket = Ticket.read(request.thread_id, request.context_id)
-        if reported > max(ticket.window, 2 * ticket.estimate):
+        issued = ContextId.read(request.thread_id, request.context_id)
+        if reported > max(issued.window, 2 * issued.estimate):
             message = f"{reported:,} input tokens are more than the window: report one request's usage, not a sum"
-            raise invalid(message, reported=reported, window=ticket.window)
+            raise invalid(message, reported=reported, window=issued.window)
         await hold_thread(tx.connection, row.key)
-        memory = await tx.records.get(MEMORIES, row.key, ticket.model_key) or Memory(ticket.model_key)
-        sample = Sample(request.context_id, ticket.estimate, reported)
-        if sample not in memory.samples:  # with no count, even a loose tokenizer gives half of the estimate
-            memory = memory.after_accepting(reported or ticket.estimate // 2)
+        state = await tx.records.get(MODEL_STATES, row.key, issued.model_key) or ModelState(issued.model_key)
+        sample = Sample(request.context_id, issued.estimate, reported)
+        if sample not in state.samples:  # with no count, even a loose tokenizer gives half of the estimate
+            state = state.after_accepting(reported or issued.estimate // 2)
         if reported:
-            memory = replace(memory, samples=with_sample(memory.samples, sample))
-        if memory.overflow and memory.overflow.is_ended_by(ticket.layer, ticket.last_position):
-            memory = replace(memory, overflow=None)
-        await tx.records.put(MEMORIES, row.key, memory)
-    return UsageReported(ticket.estimate, reported, fit(memory.samples, ticket.safety_percent / 100))
+            state = replace(state, samples=with_sample(state.samples, sample))
+        if state.overflow and state.overflow.is_ended_by(issued.layer, issued.last_position):
+            state = replace(state, overflow=None)
+        await tx.records.put(MODEL_STATES, row.key, state)
+    return UsageReported(issued.estimate, reported, fit(state.samples, issued.safety_percent / 100))
 
 
 async def report_overflow(service: Service, caller: Caller, request: ReportOverflow) -> OverflowReported:
-    asked, receipt = request.request, Receipt(request)
+    asked, idempotency = request.request, IdempotencyRecord(request)
     check_request(asked)
     verdict = classify_error(request.message, request.status)
     earlier, was_cut = None, False
     async with service.store.write() as tx:
         row = await tx.threads.get(caller.tenant, asked.thread_id)
-        ticket = Ticket.read(asked.thread_id, request.context_id)
-        if ticket.model_key != fingerprint(asked.target.model):
+        issued = ContextId.read(asked.thread_id, request.context_id)
+        if issued.model_key != fingerprint(asked.target.model):
             raise invalid("context_id is for another model: send the request that gave this context")
         if not verdict.overflow:
             return OverflowReported(verdict)
         await hold_thread(tx.connection, row.key)
-        if not await receipt.replay(tx, row.key, ErrorVerdict):
-            memory = await tx.records.get(MEMORIES, row.key, ticket.model_key) or Memory(ticket.model_key)
-            turn = fingerprint(ticket.last_position, asked.user_text)
-            earlier = memory.overflow if memory.overflow and memory.overflow.turn == turn else None
-            memory = _with_stated_window(service, asked, memory, verdict.limit)
+        if not await idempotency.replay(tx, row.key, ErrorVerdict):
+            state = await tx.records.get(MODEL_STATES, row.key, issued.model_key) or ModelState(issued.model_key)
+            turn = fingerprint(issued.last_position, asked.user_text)
+            earlier = state.overflow if state.overflow and state.overflow.turn == turn else None
+            state = _with_stated_window(service, asked, state, verdict.limit)
             overflow = after_overflow(
-                turn, ticket.last_position, ticket.layer, ticket.estimate, verdict.limit, verdict.used
+                turn, issued.last_position, issued.layer, issued.estimate, verdict.limit, verdict.used
             )
             if earlier:
-                was_cut = ticket.estimate < earlier.estimate
+                was_cut = issued.estimate < earlier.estimate
                 overflow = replace(overflow, estimate=earlier.estimate) if was_cut else earlier
-            await tx.records.put(MEMORIES, row.key, replace(memory, overflow=overflow))
+            await tx.records.put(MODEL_STATES, row.key, replace(state, overflow=overflow))
             if not earlier:
-                await receipt.keep(tx, row.key, verdict)
+                await idempotency.keep(tx, row.key, verdict)
     if earlier:
         message = _OVERFLOWED_AGAIN if was_cut else _REPORTED_ALREADY
-        raise HandoffError(Reason.OVERFLOW_REPEATED, message, window=verdict.limit or ticket.window)
+        raise HandoffError(Reason.OVERFLOW_REPEATED, message, window=verdict.limit or issued.window)
     context = await prepare_context(service, caller, asked)
-    if context.budget.estimated_tokens >= ticket.estimate:
-        frame = (await choose(service, caller, asked)).situation.frame
-        raise too_large(frame, context.budget.estimated_tokens, refused=True)
+    if context.budget.estimated_tokens >= issued.estimate:
+        inputs = (await choose(service, caller, asked)).loaded.inputs
+        raise too_large(inputs, context.budget.estimated_tokens, refused=True)
     return OverflowReported(verdict, context)
 
 
-def _with_stated_window(service: Service, request: PrepareContext, memory: Memory, limit: int | None) -> Memory:
+def _with_stated_window(service: Service, request: PrepareContext, state: ModelState, limit: int | None) -> ModelState:
     target = request.target
     configured = target.context_window or resolve_model(target.model, service.settings.models).context_window or 0
-    if not limit or limit >= (memory.window_under(configured) or configured or DEFAULT_WINDOW):
-        return memory
-    return replace(memory, stated_window=limit, configured_window=configured)
+    if not limit or limit >= (state.window_under(configured) or configured or DEFAULT_WINDOW):
+        return state
+    return replace(state, stated_window=limit, configured_window=configured)
 
 
 def _input_tokens(usage_json: str) -> int:

@@ -6,25 +6,25 @@ from dataclasses import dataclass, replace
 import anyio
 
 from handoff_service.core.errors import HandoffError, invalid
-from handoff_service.core.items import Item, Kind, Status
 from handoff_service.core.knowledge import curation
 from handoff_service.core.knowledge.curation import Merge, Proposal, parse_reply
 from handoff_service.core.knowledge.entry import MAX_PROJECT_ENTRIES, PROJECT_FULL, Author, Wording
 from handoff_service.core.knowledge.grounding import MESSAGES
 from handoff_service.core.limits import MIB
 from handoff_service.core.text import one_line
+from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.store import Tx
 from handoff_service.store.items import within_bytes
 from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.pruning import hold_thread
-from handoff_service.store.records import Shelf
+from handoff_service.store.records import RecordType
 from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, KnowledgeEditor, open_editor
 from handoff_service.usecases.knowledge.entries import keep_proposal
-from handoff_service.usecases.knowledge.ledger import Changed, EntryChanges, Ledger, open_ledger
-from handoff_service.usecases.service import Caller, Service
 from handoff_service.usecases.summaries.breaker import is_resting
 from handoff_service.usecases.summaries.model import choose_model, has_summariser
-from handoff_service.usecases.threads import NamedThread
+from handoff_service.usecases.threads.manage import NamedThread
 
 _REPLY_TOKENS = 2_000
 _MOST_CALLS = 10
@@ -41,7 +41,7 @@ class _Progress:
     bad_replies: int = 0
 
 
-_PROGRESS = Shelf("curator", _Progress, lambda _: "progress")
+_PROGRESS = RecordType("curator", _Progress, lambda _: "progress")
 
 
 def curate_if_due(service: Service, caller: Caller, row: ThreadRow) -> None:
@@ -104,7 +104,7 @@ class _Curator:
         async with service.store.read(snapshot=False) as tx:
             known = list((await Knowledge(tx.connection, self._caller.tenant).seen_by(row.thread.project)).values())
         prompt, shown = await anyio.to_thread.run_sync(
-            curation.proposing_prompt, messages, known, model.meter(), model.prompt_tokens
+            curation.proposing_prompt, messages, known, model.counter(), model.prompt_tokens
         )
         done = _Progress(max(shown), self._progress.tried)
         reply = await model.ask(service, row, curation.PROPOSING, prompt, _REPLY_TOKENS)
@@ -118,12 +118,12 @@ class _Curator:
         accepted = await anyio.to_thread.run_sync(self._accepted, proposals, shown)
         async with service.store.write() as tx:
             await self._save(tx, done)
-            cited = await tx.items.heads_at(row.key, [source.position for _, source in accepted])
+            cited = await tx.items.rows_at(row.key, [source.position for _, source in accepted])
             standing = {head.position for head in cited if not head.undone}
-            async with open_ledger(tx, self._caller, row.thread.project, self.changes) as ledger:
+            async with open_editor(tx, self._caller, row.thread.project, self.changes) as editor:
                 for wording, source in accepted:
                     if source.position in standing:
-                        await self._keep(ledger, wording, source)
+                        await self._keep(editor, wording, source)
 
     def _accepted(self, proposals: Sequence[Proposal], shown: Mapping[int, Item]) -> list[tuple[Wording, Item]]:
         accepted: list[tuple[Wording, Item]] = []
@@ -136,15 +136,15 @@ class _Curator:
                 self._set_aside(proposal.title, error.message)
         return accepted
 
-    async def _keep(self, ledger: Ledger, wording: Wording, source: Item) -> None:
-        if ledger.holding(wording):
+    async def _keep(self, editor: KnowledgeEditor, wording: Wording, source: Item) -> None:
+        if editor.holding(wording):
             return
-        if wording.fingerprint in ledger.memory.retired:
+        if wording.fingerprint in editor.memory.retired:
             self._set_aside(wording.title, "it was deleted or reworded before")
-        elif len(ledger.entries) >= MAX_PROJECT_ENTRIES:
+        elif len(editor.entries) >= MAX_PROJECT_ENTRIES:
             self._set_aside(wording.title, PROJECT_FULL)
         else:
-            await keep_proposal(ledger, wording, Author.CURATOR, (self._row.thread.thread_id, source.item_id))
+            await keep_proposal(editor, wording, Author.CURATOR, (self._row.thread.thread_id, source.item_id))
 
     async def _consolidate(self) -> None:
         service, row, model = self._service, self._row, self._model
@@ -153,27 +153,27 @@ class _Curator:
         if len(entries) <= service.settings.knowledge.max_entries:
             return
         prompt, shown = await anyio.to_thread.run_sync(
-            curation.merging_prompt, entries, model.meter(), model.prompt_tokens
+            curation.merging_prompt, entries, model.counter(), model.prompt_tokens
         )
         if len(shown) < 2:
             return
         merges = parse_reply(Merge, await model.ask(service, row, curation.MERGING, prompt, _REPLY_TOKENS))
         async with (
             service.store.write() as tx,
-            open_ledger(tx, self._caller, row.thread.project, self.changes) as ledger,
+            open_editor(tx, self._caller, row.thread.project, self.changes) as editor,
         ):
             for merge in merges:
-                current = {n: entry for n, entry in shown.items() if ledger.entries.get(entry.entry_id) == entry}
+                current = {n: entry for n, entry in shown.items() if editor.entries.get(entry.entry_id) == entry}
                 try:
                     wording, parts = merge.accepted(current)
-                    if ledger.holding(wording) not in (None, *parts):
+                    if editor.holding(wording) not in (None, *parts):
                         raise invalid("another entry says this already")
                 except HandoffError as error:
                     self._set_aside(merge.title, error.message)
                     continue
                 for part in parts[:-1]:
-                    await ledger.delete(part)
-                await ledger.update(parts[-1].reworded(wording, Author.CURATOR))
+                    await editor.delete(part)
+                await editor.update(parts[-1].reworded(wording, Author.CURATOR))
 
     async def _save(self, tx: Tx, progress: _Progress) -> None:
         await hold_thread(tx.connection, self._row.key)

@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.core.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.knowledge.entry import PREFERENCE, Author, KnowledgeEntry, Wording
 from handoff_service.core.knowledge.grounding import model_wording
-from handoff_service.core.reading import position_in
+from handoff_service.core.read.slices import position_in
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.store import Tx
 from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.knowledge.ledger import Ledger, open_ledger
-from handoff_service.usecases.paging import cursor_in, page_size, page_token
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
+from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.knowledge.editor import KnowledgeEditor, open_editor
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,22 +77,22 @@ async def add_entry(service: Service, caller: Caller, request: AddEntry) -> OneE
             row = await tx.threads.get(caller.tenant, request.source_thread_id)
             project = project or row.thread.project
             item_id = item_id and (await _cited(tx, caller, row, item_id)).item_id
-        async with open_ledger(tx, caller, project) as ledger:
-            if same := ledger.holding(wording):
+        async with open_editor(tx, caller, project) as editor:
+            if same := editor.holding(wording):
                 return OneEntry(
-                    await ledger.update(replace(same, author=Author.PERSON, shared=same.shared or request.shared))
+                    await editor.update(replace(same, author=Author.PERSON, shared=same.shared or request.shared))
                 )
             source = (request.source_thread_id, item_id)
-            return OneEntry(await ledger.add(wording, Author.PERSON, source, shared=request.shared))
+            return OneEntry(await editor.add(wording, Author.PERSON, source, shared=request.shared))
 
 
 async def update_entry(service: Service, caller: Caller, request: UpdateEntry) -> OneEntry:
-    async with _editing(service, caller, request.entry_id) as (ledger, entry):
+    async with _editing(service, caller, request.entry_id) as (editor, entry):
         given = (request.category, request.title, request.text)
         wording = Wording.tidy(*(old if new is None else new for old, new in zip(entry.wording, given, strict=True)))
         if wording != entry.wording:
             entry = entry.reworded(wording.checked(), Author.PERSON)
-        return OneEntry(await ledger.update(entry if request.shared is None else replace(entry, shared=request.shared)))
+        return OneEntry(await editor.update(entry if request.shared is None else replace(entry, shared=request.shared)))
 
 
 async def list_entries(service: Service, caller: Caller, request: ListEntries) -> EntryPage:
@@ -105,8 +105,8 @@ async def list_entries(service: Service, caller: Caller, request: ListEntries) -
 
 
 async def delete_entry(service: Service, caller: Caller, request: NamedEntry) -> None:
-    async with _editing(service, caller, request.entry_id) as (ledger, entry):
-        await ledger.delete(entry)
+    async with _editing(service, caller, request.entry_id) as (editor, entry):
+        await editor.delete(entry)
 
 
 async def propose_entry(service: Service, caller: Caller, request: ProposeEntry) -> OneEntry:
@@ -119,28 +119,32 @@ async def propose_entry(service: Service, caller: Caller, request: ProposeEntry)
     if row.thread.worker and proposed.category == PREFERENCE:
         raise invalid("a worker's requests come from a model: note a preference in the thread where the user said it")
     wording = model_wording(proposed, source)
-    async with service.store.write() as tx, open_ledger(tx, caller, row.thread.project) as ledger:
-        return OneEntry(await keep_proposal(ledger, wording, Author.MODEL, (request.thread_id, source.item_id)))
+    async with service.store.write() as tx, open_editor(tx, caller, row.thread.project) as editor:
+        return OneEntry(await keep_proposal(editor, wording, Author.MODEL, (request.thread_id, source.item_id)))
 
 
-async def keep_proposal(ledger: Ledger, wording: Wording, author: Author, source: tuple[str, str]) -> KnowledgeEntry:
+async def keep_proposal(
+    editor: KnowledgeEditor, wording: Wording, author: Author, source: tuple[str, str]
+) -> KnowledgeEntry:
     """A text that the project has is not doubled. A model's entry of the same category and title is corrected."""
-    if same := next((entry for entry in ledger.entries.values() if entry.text == wording.text), None):
+    if same := next((entry for entry in editor.entries.values() if entry.text == wording.text), None):
         return same
-    for entry in ledger.entries.values():
+    for entry in editor.entries.values():
         if (entry.category, entry.title) == (wording.category, wording.title) and not entry.is_protected:
             cited = replace(entry, source_thread_id=source[0], source_item_id=source[1])
-            return await ledger.update(cited.reworded(wording, author))
-    return await ledger.add(wording, author, source)
+            return await editor.update(cited.reworded(wording, author))
+    return await editor.add(wording, author, source)
 
 
 @asynccontextmanager
-async def _editing(service: Service, caller: Caller, entry_id: str) -> AsyncIterator[tuple[Ledger, KnowledgeEntry]]:
+async def _editing(
+    service: Service, caller: Caller, entry_id: str
+) -> AsyncIterator[tuple[KnowledgeEditor, KnowledgeEntry]]:
     async with service.store.write() as tx:
         if found := await Knowledge(tx.connection, caller.tenant).find(entry_id):
-            async with open_ledger(tx, caller, found.project) as ledger:
-                if entry_id in ledger.entries:  # it may have gone while the lock was awaited
-                    yield ledger, ledger.entries[entry_id]
+            async with open_editor(tx, caller, found.project) as editor:
+                if entry_id in editor.entries:  # it may have gone while the lock was awaited
+                    yield editor, editor.entries[entry_id]
                     return
     message = f"no entry {entry_id!r}: list the project's entries to find its id"
     raise HandoffError(Reason.ENTRY_NOT_FOUND, message, entry_id=entry_id)

@@ -8,8 +8,8 @@ from handoff_service.core.errors import invalid
 from handoff_service.core.knowledge.entry import Author
 from handoff_service.core.knowledge.sync import Sync, plan_sync
 from handoff_service.formats.agents_md import Section, read_section, with_section, write_section
-from handoff_service.usecases.knowledge.ledger import Changed, EntryChanges, Ledger, open_ledger
-from handoff_service.usecases.service import Caller, Scope, Service
+from handoff_service.usecases.common.service import Caller, Scope, Service
+from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, KnowledgeEditor, open_editor
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +31,16 @@ async def import_entries(service: Service, caller: Caller, request: Document) ->
         raise invalid("the file has no marked section of notes: `handoff knowledge export` adds one")
     if section.project not in ("", request.project):  # a copy, in which nothing counts as removed
         section = replace(section, exported=frozenset())
-    async with service.store.write() as tx, open_ledger(tx, caller, request.project) as ledger:
-        await _take_in(ledger, caller, section)
+    async with service.store.write() as tx, open_editor(tx, caller, request.project) as editor:
+        await _take_in(editor, caller, section)
         marks = {wording.fingerprint for wording in section.wordings}
-        held = {entry.wording.fingerprint for entry in ledger.entries.values()}
-        ledger.memory = replace(
-            ledger.memory,
-            filed=tuple(sorted(held & marks.union(ledger.memory.filed))),
-            imported=tuple(sorted(held.union(ledger.memory.imported) & (marks - section.exported))),
+        held = {entry.wording.fingerprint for entry in editor.entries.values()}
+        editor.memory = replace(
+            editor.memory,
+            filed=tuple(sorted(held & marks.union(editor.memory.filed))),
+            imported=tuple(sorted(held.union(editor.memory.imported) & (marks - section.exported))),
         )
-    return Changed(ledger.changes)
+    return Changed(editor.changes)
 
 
 async def export_entries(service: Service, caller: Caller, request: Document) -> Exported:
@@ -48,27 +48,27 @@ async def export_entries(service: Service, caller: Caller, request: Document) ->
     if section.project not in ("", request.project):
         advice = "export that project, or change project= in the begin marker"
         raise invalid(f"the file holds the notes of project {section.project!r}: {advice}", project=section.project)
-    async with service.store.write() as tx, open_ledger(tx, caller, request.project) as ledger:
-        sync = await _take_in(ledger, caller, section)
-        marks = [entry.wording.fingerprint for entry in ledger.entries.values()]
-        ledger.memory = replace(ledger.memory, filed=tuple(sorted(marks)), imported=())
-        shown = [entry.wording for entry in ledger.entries.values() if entry not in sync.withheld]
+    async with service.store.write() as tx, open_editor(tx, caller, request.project) as editor:
+        sync = await _take_in(editor, caller, section)
+        marks = [entry.wording.fingerprint for entry in editor.entries.values()]
+        editor.memory = replace(editor.memory, filed=tuple(sorted(marks)), imported=())
+        shown = [entry.wording for entry in editor.entries.values() if entry not in sync.withheld]
         written = write_section(request.project, [*shown, *sync.set_aside], marks)
         markdown = await anyio.to_thread.run_sync(with_section, request.markdown, written)
-    return Exported(markdown, ledger.changes, len(shown))
+    return Exported(markdown, editor.changes, len(shown))
 
 
-async def _take_in(ledger: Ledger, caller: Caller, section: Section) -> Sync:
-    entries = list(ledger.entries.values())
-    sync = await anyio.to_thread.run_sync(plan_sync, section.wordings, section.exported, entries, ledger.memory)
+async def _take_in(editor: KnowledgeEditor, caller: Caller, section: Section) -> Sync:
+    entries = list(editor.entries.values())
+    sync = await anyio.to_thread.run_sync(plan_sync, section.wordings, section.exported, entries, editor.memory)
     for entry in sync.delete:
         if Scope.DELETE in caller.scopes:
-            await ledger.delete(entry)
+            await editor.delete(entry)
         else:
-            ledger.changes.warn(f"{entry.wording.name} is kept: removing it needs a key with the delete scope")
+            editor.changes.warn(f"{entry.wording.name} is kept: removing it needs a key with the delete scope")
     for entry, wording in sync.reword:
-        await ledger.update(entry.reworded(wording, Author.PERSON))
+        await editor.update(entry.reworded(wording, Author.PERSON))
     for wording in sync.add:
-        await ledger.add(wording, Author.PERSON)
-    ledger.changes.warn(*sync.warnings)
+        await editor.add(wording, Author.PERSON)
+    editor.changes.warn(*sync.warnings)
     return sync

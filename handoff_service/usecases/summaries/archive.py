@@ -12,8 +12,8 @@ import anyio
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import Tx
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.export import ExportFormat, write_export
-from handoff_service.usecases.service import Caller
+from handoff_service.usecases.common.service import Caller
+from handoff_service.usecases.threads.export import ExportFormat, write_export
 
 _SUFFIXES = {ExportFormat.JSON: "json", ExportFormat.MARKDOWN: "md"}
 _PLAIN_NAME = re.compile("[a-z0-9][a-z0-9_-]{0,63}")

@@ -6,7 +6,7 @@ from handoff_service.core.summaries.coverage import gaps
 from handoff_service.store.pruning import weigh
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.summaries.breaker import is_resting
 from handoff_service.usecases.summaries.compaction import Compaction, Reach
 from handoff_service.usecases.summaries.model import choose_model, has_summariser

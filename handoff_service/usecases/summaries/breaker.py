@@ -10,9 +10,9 @@ from handoff_service.config.summaries import BreakerSettings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
-from handoff_service.store.records import Shelf
+from handoff_service.store.records import RecordType
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.service import Service
+from handoff_service.usecases.common.service import Service
 
 _HOUR = 3600
 
@@ -27,7 +27,7 @@ class _Calls:
     failure_time: float = 0.0
 
 
-_CALLS = Shelf("model_calls", _Calls, lambda _: "calls")
+_CALLS = RecordType("model_calls", _Calls, lambda _: "calls")
 
 
 @asynccontextmanager

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import anyio
 
 from handoff_service.core.errors import invalid
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.summaries.background import retain_if_set
 from handoff_service.usecases.summaries.compaction import Compaction, Reach, Result, Statistics
+from handoff_service.usecases.summaries.map_reduce import Progress
 from handoff_service.usecases.summaries.model import Summariser, choose_model
-from handoff_service.usecases.summaries.retelling import Progress
 
 
 @dataclass(frozen=True, slots=True)

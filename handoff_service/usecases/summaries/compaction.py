@@ -6,7 +6,6 @@ from math import ceil
 
 import anyio
 
-from handoff_service.core.entries import StoredEntry, split_system
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.summaries.coverage import (
     Summary,
@@ -16,16 +15,17 @@ from handoff_service.core.summaries.coverage import (
     tokens_of,
     uncovered,
 )
-from handoff_service.core.summaries.prompts import LABEL_TOKENS, Chunker, Passage
+from handoff_service.core.summaries.prompts import LABEL_TOKENS, Chunker, Excerpt
+from handoff_service.core.thread.meta import StoredItemMeta, split_system
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store.pruning import changed_since
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow, thread_not_found
-from handoff_service.usecases.service import Caller, Service, new_id, now
+from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.summaries.archive import archive
+from handoff_service.usecases.summaries.lease import POLL_SECONDS, CompactionLease, cancelled, permitted
+from handoff_service.usecases.summaries.map_reduce import MapReduceSummariser, Progress, Stage
 from handoff_service.usecases.summaries.model import Model
-from handoff_service.usecases.summaries.permit import POLL_SECONDS, Permit, cancelled, permitted
-from handoff_service.usecases.summaries.retelling import Progress, Reteller, Stage
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +64,9 @@ class Work:
     """A thread at one version. Each of the `stretches` is to become one summary."""
 
     row: ThreadRow
-    history: Sequence[StoredEntry]
+    history: Sequence[StoredItemMeta]
     summaries: Sequence[Summary]
-    stretches: Sequence[Sequence[StoredEntry]]
+    stretches: Sequence[Sequence[StoredItemMeta]]
 
     def size_with(self, summaries: Sequence[Summary]) -> int:
         rest = uncovered(self.history, summaries, self.row.thread.last_position)
@@ -81,9 +81,9 @@ class Compaction:
         reach = self._reach
         async with self._service.store.read() as tx:
             row = self._same(await tx.threads.get(self._caller.tenant, self._row.thread.thread_id))
-            entries = await self._service.cache.entries(tx, row)
+            metas = await self._service.cache.metas(tx, row)
             summaries = await Summaries(tx.records, row.key).holding()
-        _, history = split_system(entries)
+        _, history = split_system(metas)
         last = reach.through_position
         if last is None:
             last = older_part_end(history, reach.keep_recent_tokens)
@@ -92,9 +92,9 @@ class Compaction:
 
     def statistics(self, work: Work) -> Statistics:
         model, stretches = self._model, work.stretches
-        meter = model.meter()
-        room = Chunker(meter, model.prompt_tokens).room
-        sizes = (meter.estimate(tokens_of([part]) + LABEL_TOKENS * len(part), 0).tokens for part in stretches)
+        counter = model.counter()
+        room = Chunker(counter, model.prompt_tokens).room
+        sizes = (counter.estimate(tokens_of([part]) + LABEL_TOKENS * len(part), 0).tokens for part in stretches)
         return Statistics(
             model=model.endpoint.model,
             context_window=model.window,
@@ -110,8 +110,8 @@ class Compaction:
         told = False
         while True:
             try:
-                async with permitted(self._service, self._row.key) as permit:
-                    while (result := await self._attempt(permit, report)) is None:
+                async with permitted(self._service, self._row.key) as lease:
+                    while (result := await self._attempt(lease, report)) is None:
                         pass
                     return result
             except HandoffError as error:
@@ -122,7 +122,7 @@ class Compaction:
                 report(Progress(Stage.WAITING))
             await anyio.sleep(POLL_SECONDS)
 
-    async def _attempt(self, permit: Permit, report: Callable[[Progress], None]) -> Result | None:
+    async def _attempt(self, lease: CompactionLease, report: Callable[[Progress], None]) -> Result | None:
         """None if an item changed while it was being retold."""
         service, work = self._service, await self.survey()
         before = work.size_with(work.summaries)
@@ -136,31 +136,31 @@ class Compaction:
                 files = await archive(tx, self._caller, row, folder)
 
         chunks = (await anyio.to_thread.run_sync(self.statistics, work)).chunks
-        reteller = Reteller(service, work.row, self._model, chunks, report)
-        new = [await self._of_items(reteller, work, stretch) for stretch in work.stretches]
+        summariser = MapReduceSummariser(service, work.row, self._model, chunks, report)
+        new = [await self._of_items(summariser, work, stretch) for stretch in work.stretches]
         at_least = service.settings.summaries.consolidate_at
         while parts := to_consolidate(holding := outermost([*work.summaries, *new]), work.history, at_least):
-            new.append(await self._of_summaries(reteller, work, parts))
-        if not await self._store(permit, work, new):
+            new.append(await self._of_summaries(summariser, work, parts))
+        if not await self._store(lease, work, new):
             return None
-        counts = (reteller.chunks, reteller.chunks_reused, reteller.model_calls)
+        counts = (summariser.chunks, summariser.chunks_reused, summariser.model_calls)
         return Result(tuple(outermost(new)), before, work.size_with(holding), *counts, files)
 
-    async def _of_items(self, reteller: Reteller, work: Work, entries: Sequence[StoredEntry]) -> Summary:
-        text = await reteller.of_items(entries)
+    async def _of_items(self, summariser: MapReduceSummariser, work: Work, metas: Sequence[StoredItemMeta]) -> Summary:
+        text = await summariser.of_items(metas)
         return Summary(
-            *(new_id("s"), entries[0].position, entries[-1].position, text),
+            *(new_id("s"), metas[0].position, metas[-1].position, text),
             model=self._model.endpoint.model,
-            item_count=len(entries),
-            item_tokens=tokens_of([entries]),
+            item_count=len(metas),
+            item_tokens=tokens_of([metas]),
             tokens=count_tokens(text),
             create_time=now(),
             item_time=work.row.thread.update_time,
         )
 
-    async def _of_summaries(self, reteller: Reteller, work: Work, parts: Sequence[Summary]) -> Summary:
-        passages = [Passage(part.aside.label, part.text, part.first_position, part.last_position) for part in parts]
-        text = await reteller.merged(passages, Stage.CONSOLIDATING)
+    async def _of_summaries(self, summariser: MapReduceSummariser, work: Work, parts: Sequence[Summary]) -> Summary:
+        excerpts = [Excerpt(part.block.label, part.text, part.first_position, part.last_position) for part in parts]
+        text = await summariser.merged(excerpts, Stage.CONSOLIDATING)
         return Summary(
             *(new_id("s"), parts[0].first_position, parts[-1].last_position, text),
             generation=parts[0].generation + 1,
@@ -173,10 +173,10 @@ class Compaction:
             item_time=work.row.thread.update_time,
         )
 
-    async def _store(self, permit: Permit, work: Work, new: Sequence[Summary]) -> bool:
+    async def _store(self, lease: CompactionLease, work: Work, new: Sequence[Summary]) -> bool:
         async with self._service.store.write() as tx:
             row = self._same(await tx.threads.lock(self._caller.tenant, work.row.thread.thread_id))
-            if not await permit.is_valid(tx):
+            if not await lease.is_valid(tx):
                 raise cancelled()
             changed = await changed_since(tx.connection, row.key, work.row.version, work.row.thread.last_position)
             if any(summary.covers_any(changed) for summary in new):

@@ -5,16 +5,16 @@ from enum import StrEnum
 
 import anyio
 
+from handoff_service.core.budget.counter import WRAPPER_TOKENS, TokenCounter
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.endpoint import Endpoint
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.meter import WRAPPER_TOKENS, Meter
-from handoff_service.core.profile import ModelProfile
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.tokens import count_tokens, exact_counter
 from handoff_service.store.threads import ThreadRow
 from handoff_service.summarisers import complete
 from handoff_service.summarisers.calls import failure
-from handoff_service.usecases.service import Service
+from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.summaries.breaker import counted
 
 _PROMPT_SHARE = 0.7
@@ -45,10 +45,10 @@ class Model:
     def reply_tokens(self, wanted: int) -> int:
         return min(wanted, self.window - int(self.window * _PROMPT_SHARE), self.profile.max_output_tokens or wanted)
 
-    def meter(self) -> Meter:
+    def counter(self) -> TokenCounter:
         """A new one each time, since a meter keeps the texts that it has counted."""
         tokenizer = self.profile.tokenizer
-        return Meter(self.profile, count_tokens, exact_counter(tokenizer) if tokenizer else None)
+        return TokenCounter(self.profile, count_tokens, exact_counter(tokenizer) if tokenizer else None)
 
     async def ask(
         self, service: Service, row: ThreadRow, system: str, prompt: str, max_tokens: int, *, strict: bool = False

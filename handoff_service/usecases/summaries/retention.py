@@ -6,17 +6,17 @@ from functools import partial
 
 from handoff_service.config.summaries import RetentionSettings
 from handoff_service.core.errors import invalid
-from handoff_service.core.items import Item, Kind, Status
 from handoff_service.core.limits import Limits
 from handoff_service.core.summaries.coverage import Summary
+from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.store import Tx, pruning
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.context.shelves import CUTS
-from handoff_service.usecases.service import Caller, Service, now
+from handoff_service.usecases.common.service import Caller, Service, now
+from handoff_service.usecases.context.records import CUTS
+from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.summaries.archive import archive
-from handoff_service.usecases.writer import packed
 
 _DAY_SECONDS = 86_400
 

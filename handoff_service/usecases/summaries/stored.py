@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from handoff_service.core.errors import invalid
-from handoff_service.core.items import Item, Kind
-from handoff_service.core.layout import Aside
+from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.summaries.coverage import Summary
+from handoff_service.core.thread.items import Item, Kind
 from handoff_service.store import Tx
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.paging import cursor_in, page_size, page_token
-from handoff_service.usecases.service import Caller, Service
+from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
+from handoff_service.usecases.common.service import Caller, Service
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +26,12 @@ class SummaryPage:
     next_page_token: str
 
 
-async def summary_asides(tx: Tx, row: ThreadRow) -> dict[str, Aside]:
+async def summary_blocks(tx: Tx, row: ThreadRow) -> dict[str, ExtraBlock]:
     """By id and oldest first, the summaries that hold now. They do not overlap, and their labels start "summary".
 
     One that is `pruned` stands for items that have no entry, so even a view that omits nothing needs it.
     """
-    return {summary.summary_id: summary.aside for summary in await Summaries(tx.records, row.key).holding()}
+    return {summary.summary_id: summary.block for summary in await Summaries(tx.records, row.key).holding()}
 
 
 async def list_summaries(service: Service, caller: Caller, request: ListSummaries) -> SummaryPage:

@@ -1,0 +1,43 @@
+"""A model described as data, so that no rule has to match on its name."""
+
+from dataclasses import dataclass
+
+from handoff_service.core.budget.attachments import MediaPricing
+
+TEMPLATES = ("mistral", "gemma", "qwen", "strict")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    """`context_window` is the most input that the model takes, and is None for a model that is not known.
+
+    `safety_factor` turns an o200k count into an upper estimate of the model's own, and `wide_text_tokens` is added for
+    each UTF-8 continuation byte, since a small vocabulary spells other scripts in bytes. `tokenizer` is the path of a
+    `tokenizer.json` that counts exactly instead. `template` names a chat template with rules beyond its wire
+    format's: "mistral", "gemma", "qwen" or "strict" (all of their rules at once).
+    """
+
+    model: str
+    family: str = "unknown"
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    safety_factor: float = 1.0
+    wide_text_tokens: float = 0.0
+    tokenizer: str = ""
+    template: str = ""
+    accepts_images: bool = True
+    accepts_pdfs: bool = True
+    media: MediaPricing | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelOverride:
+    """An operator's corrections to one model's profile: a `[models."ID"]` table in the config file."""
+
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    safety_factor: float | None = None
+    tokenizer: str | None = None
+    template: str | None = None
+    accepts_images: bool | None = None
+    accepts_pdfs: bool | None = None

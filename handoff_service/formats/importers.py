@@ -1,0 +1,19 @@
+"""Any history in: agents' logs, API message lists, request bodies and responses, as items and provider turns."""
+
+from handoff_service.formats.agents.files import read_file
+from handoff_service.formats.parsing.log import Log, LogInfo
+from handoff_service.formats.parsing.results import is_orphan_result, with_result
+from handoff_service.formats.wire.reading.definitions import read_tools
+from handoff_service.formats.wire.reading.history import read_value
+from handoff_service.formats.wire.reading.response import read_response
+
+__all__ = [
+    "Log",
+    "LogInfo",
+    "is_orphan_result",
+    "read_file",
+    "read_response",
+    "read_tools",
+    "read_value",
+    "with_result",
+]

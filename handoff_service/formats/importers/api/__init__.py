@@ -1,1 +1,0 @@
-"""The providers' own shapes: OpenAI chat and Responses, Anthropic, Gemini and Bedrock Converse."""

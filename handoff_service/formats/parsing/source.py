@@ -1,0 +1,153 @@
+"""A file as a series of JSON records that can be read more than once."""
+
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.limits import Limits
+from handoff_service.core.text import one_line
+from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
+from handoff_service.formats.parsing.log import LogInfo
+from handoff_service.formats.parsing.values import Record, check_depth
+
+HISTORY_KEYS = ("messages", "contents", "input")
+MAX_BAD_LINES = 1_000
+_LONGEST_PATH = 300
+_SURVEY_SHARE = 0.3  # of the progress bar, for a pass that comes before the events
+
+
+class Source:
+    """The records are the lines of JSONL, the elements of an array, or the messages of a document.
+
+    A document is an object that lists messages under `history_key`. Its other fields are `head`.
+    """
+
+    def __init__(self, path: Path, limits: Limits, progress: Callable[[float], None] | None = None) -> None:
+        self.limits = limits
+        self.head: Record = {}
+        self.history_key = ""
+        self.is_array = False
+        self._path, self._progress = path, progress
+        self._done = 0.0
+        self._size = self._measure()
+        limits.check("log_bytes", self._size, "the log's size in bytes")
+        with self._scan(_SURVEY_SHARE) as scanner:
+            self.is_array = scanner.peek() == "["
+            if scanner.peek() == "{" or (not self.is_array and scanner.skip_to_record()):
+                self._read_head(scanner)
+
+    def records(self, info: LogInfo) -> Iterator[Any]:
+        """The last pass, which reports bad lines to `info`."""
+        yield from self._records(info, 1.0)
+        self._report(1.0)
+
+    def survey(self) -> Iterator[Any]:
+        """An earlier pass over the same records."""
+        return self._records(LogInfo(""), _SURVEY_SHARE)
+
+    def sample(self, info: LogInfo) -> Iterator[Any]:
+        """A pass that will stop early, and so makes no progress."""
+        return self._records(info, 0.0)
+
+    def mentions(self, word: str) -> bool:
+        """A search of the text, far quicker than a survey."""
+        with self._scan(0.0) as scanner:
+            return scanner.holds(word)
+
+    def _measure(self) -> int:
+        try:
+            status = self._path.stat()
+        except (OSError, ValueError) as error:
+            name = one_line(str(self._path), _LONGEST_PATH)  # it may be a whole history, given in place of a path
+            raise _unreadable(f"cannot read {name}: {getattr(error, 'strerror', error)}") from error
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable(f"{self._path} is not a regular file: give the path of one saved log")
+        return status.st_size
+
+    @contextmanager
+    def _scan(self, share: float) -> Iterator[Scanner]:
+        """`share` is how much of the remaining progress this pass makes. The last one checks each record's nesting."""
+        start = self._done
+
+        def on_read(position: int) -> None:
+            self._report(start + (1 - start) * share * position / self._size)
+
+        try:
+            file = self._path.open("rb")
+        except OSError as error:
+            raise _unreadable(f"cannot read {self._path}: {error.strerror}") from error
+        with file:
+            try:
+                yield Scanner(file, self._size, self.limits, on_read, checks_depth=share == 1.0)
+            except BadJson as error:
+                problem = "is cut off: save it again in full" if error.cut_off else "is not valid JSON"
+                raise _unreadable(f"the document {problem} ({error})") from None
+
+    def _report(self, done: float) -> None:
+        self._done = min(done, 1.0)
+        if self._progress:
+            self._progress(self._done)
+
+    def _read_head(self, scanner: Scanner) -> None:
+        head: Record = {}
+        chars = 0
+        try:
+            for key in scanner.fields():
+                if key in HISTORY_KEYS and not self.history_key and scanner.peek() == "[":
+                    self.history_key = key
+                    for _ in scanner.elements():
+                        pass
+                else:
+                    head[key] = scanner.value()
+                    chars += len(key) + scanner.last_value_chars
+                    self.limits.check("item_bytes", chars, "the size of the first record")
+        except BadJson:
+            if self.history_key:
+                raise
+        else:
+            check_depth(head, self.limits)
+            self.head = head
+
+    def _records(self, info: LogInfo, share: float) -> Iterator[Any]:
+        with self._scan(share) as scanner:
+            if self.is_array:
+                yield from scanner.elements()
+            elif self.history_key:
+                if scanner.peek() != "{":  # a line that the exporting command printed first
+                    scanner.skip_to_record()
+                    info.warn(f"skipped the text before line {scanner.line:,}: not valid JSON")
+                for key in scanner.fields():
+                    if key == self.history_key and scanner.peek() == "[":
+                        yield from scanner.elements()
+                    else:
+                        scanner.value()
+            yield from _lines(scanner, info)
+
+
+def _lines(scanner: Scanner, info: LogInfo) -> Iterator[Any]:
+    bad_lines = 0
+    while opening := scanner.peek():
+        try:
+            if opening not in "{[":
+                raise BadJson(scanner.line, "Expecting '{'", cut_off=False)
+            yield scanner.value()
+        except BadJson as error:
+            line = scanner.line
+            bad_lines += 1
+            if bad_lines > MAX_BAD_LINES:
+                raise _unreadable(f"more than {MAX_BAD_LINES:,} lines are not JSON ({error})") from None
+            if scanner.skip_to_record():
+                last = scanner.line - 1
+                where = f"lines {line:,} to {last:,}" if last > line else f"line {line:,}"
+                info.warn(f"skipped {where}: not valid JSON")
+            elif error.cut_off:
+                info.warn(f"skipped the last record, at line {line:,}: it is cut off")
+            else:
+                info.warn(f"skipped from line {line:,} to the end: not valid JSON")
+
+
+def _unreadable(message: str) -> HandoffError:
+    return HandoffError(Reason.UNREADABLE_LOG, message)

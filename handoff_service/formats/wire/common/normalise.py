@@ -1,0 +1,223 @@
+"""Turns any conversation into one that obeys a set of rules.
+
+It works in one pass and only ever touches the last turn, so appending steps leaves the earlier turns as they were.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+from handoff_service.core.request.conversation import Conversation, Message, ToolDefinition, ToolUse, ToolUses
+from handoff_service.core.text import one_line, well_formed
+from handoff_service.core.thread.items import ProviderState, Role
+from handoff_service.formats.wire.common import json_values, media, names, schemas
+from handoff_service.formats.wire.common.rules import Mixing, Rules
+from handoff_service.formats.wire.common.turns import (
+    AssistantTurn,
+    Call,
+    Json,
+    Passage,
+    Request,
+    Tool,
+    ToolResult,
+    Turn,
+    UserTurn,
+)
+
+# Stand-ins for a turn or text that the target demands and the conversation lacks.
+OPENING = "(The conversation so far follows.)"
+CONTINUE = "(Continue.)"
+RESULTS_SEEN = "(Tool results received.)"
+EMPTY_MESSAGE = "(Empty message.)"
+NO_OUTPUT = "(no output)"
+FAILED_SILENTLY = "(failed with no output)"
+
+_STATE_DEPTH = 100
+
+
+def normalise(conversation: Conversation, rules: Rules) -> tuple[Request, tuple[str, ...]]:
+    """The request, and a note on each kind of thing that it could not carry."""
+    tools, notes = declare(conversation.tools, rules)
+    builder = _Builder(rules, {tool.name for tool in conversation.tools})
+    system = well_formed(conversation.system) if conversation.system.strip() else ""
+    if system and not rules.has_system:
+        builder.user(Message(Role.USER, system))
+        system = ""
+    for step in conversation.steps:
+        if isinstance(step, ProviderState):
+            builder.state(step)
+        elif isinstance(step, ToolUses):
+            builder.batch(step.uses)
+        elif step.role == Role.USER:
+            builder.user(step)
+        else:
+            builder.assistant(step)
+    turns = builder.finish()
+    if rules.calls_need_tools and not tools and any(isinstance(turn, AssistantTurn) and turn.calls for turn in turns):
+        tools = [Tool("no_tools", "No tool is available. Never call this.", {"type": "object", "properties": {}})]
+    return Request(system, turns, tools, dict(rules.unsigned_reply)), tuple(dict.fromkeys(notes + builder.notes))
+
+
+def declare(definitions: Sequence[ToolDefinition], rules: Rules) -> tuple[list[Tool], list[str]]:
+    """The tools as the target takes them, and a note on each that had to change."""
+    if not rules.has_tools:
+        return [], ["tool definitions: the target takes none"] if definitions else []
+    declared = {definition.name for definition in definitions}
+    tools: dict[str, Tool] = {}
+    notes = []
+    for definition in definitions:
+        name = names.tool_name(definition.name, rules.tool_name, declared)
+        if name in tools:
+            notes.append(f"a second definition of tool {definition.name!r}")
+            continue
+        schema, loosened = schemas.parameters(definition)
+        strict = definition.strict and rules.has_strict_tools and not loosened
+        tools[name] = Tool(name, well_formed(definition.description), schema, strict)
+        if definition.strict and not strict:
+            notes.append(f"strict mode of tool {definition.name!r}: check its arguments yourself")
+        if name != definition.name:
+            notes.append(f"the name of tool {definition.name!r}: the target knows it as {name!r}")
+        if loosened:
+            notes.append(f"top-level conditions in the schema of tool {definition.name!r}: it is sent as one object")
+    return list(tools.values()), notes
+
+
+def result_text(text: str, is_error: bool) -> str:
+    if text and not text.isspace():
+        return well_formed(text)
+    return FAILED_SILENTLY if is_error else NO_OUTPUT
+
+
+class _Builder:
+    def __init__(self, rules: Rules, declared: set[str]) -> None:
+        self.notes: list[str] = []
+        self._rules = rules
+        self._declared = declared
+        self._ids = names.CallIds(rules.call_id)
+        self._turns: list[Turn] = []
+        self._waiting: list[Json] = []  # provider state whose reply has not come yet
+
+    def user(self, say: Message) -> None:
+        self._drop_waiting()
+        texts = [well_formed(say.text)] if say.text and not say.text.isspace() else []
+        sent = []
+        for attachment in say.attachments:
+            if found := media.sendable(attachment, self._rules):
+                sent.append(found)
+                if not texts:  # a document needs some text beside it
+                    texts.append(f"[Attached: {media.label(attachment)}]")
+            elif content := attachment.plain_text:
+                texts.append(f"[Attached: {media.label(attachment)}]\n{content}")
+            else:
+                texts.append(f"[Attachment not sent: {media.label(attachment)}]")
+                self.notes.append(f"attachment {media.label(attachment)}")
+        last = self._last()
+        if isinstance(last, UserTurn):
+            last.texts += texts
+            last.media += sent
+            return
+        if last and last.calls:
+            if not texts:
+                return
+            if not self._rules.user_after_results:
+                self._turns.append(AssistantTurn([Passage(texts=[RESULTS_SEEN])]))
+        self._turns.append(UserTurn(texts, sent))
+
+    def assistant(self, say: Message) -> None:
+        self.notes += [f"attachment {media.label(attachment)}" for attachment in say.attachments]
+        if say.text and not say.text.isspace():
+            self._reply().passages[-1].texts.append(well_formed(say.text))
+
+    def batch(self, uses: tuple[ToolUse, ...]) -> None:
+        if not uses:
+            return
+        if not self._rules.has_tools:
+            self._batch_as_text(uses)
+            return
+        if isinstance(last := self._last(), AssistantTurn) and not last.calls and not self._may_add_calls(last):
+            self._turns.append(UserTurn([CONTINUE]))
+        reply = self._reply()
+        signatures = [self._signature(use.state) for use in uses]
+        # A model signs only the first call of a batch, so the rest of its own batch needs no stand-in.
+        stand_in = {} if signatures[0] else dict(self._rules.unsigned_call)
+        for use, signature in zip(uses, signatures, strict=True):
+            call_id = self._ids.take(use.call.call_id)
+            name = names.tool_name(use.call.name, self._rules.tool_name, self._declared)
+            arguments, written = json_values.arguments_object(use.call.arguments)
+            flagged = use.is_error and self._rules.has_error_flag
+            if use.is_error and not flagged:
+                self.notes.append("the error flag of failed tool results: the target has none")
+            reply.calls.append(Call(call_id, name, arguments, written, signature or deepcopy(stand_in)))
+            reply.results.append(ToolResult(call_id, name, result_text(use.result, use.is_error), flagged))
+
+    def state(self, state: ProviderState) -> None:
+        for block in self._blocks(state):
+            self._waiting.append(block)
+            kind = block.get("type")
+            if kind == "compaction" or (self._rules.state_stands_alone and kind != "reasoning"):
+                self._reply(opens=kind in ("compaction", "message"))
+
+    def finish(self) -> list[Turn]:
+        self._drop_waiting()
+        for turn in self._turns:
+            if isinstance(turn, UserTurn) and not turn.texts and self._rules.has_roles:
+                turn.texts.append(EMPTY_MESSAGE)
+        return self._turns
+
+    def _last(self) -> Turn | None:
+        return self._turns[-1] if self._turns else None
+
+    def _reply(self, *, opens: bool = False) -> AssistantTurn:
+        """The assistant turn to add to, with the waiting state placed in it. `opens`: it may be the first turn."""
+        last = self._last()
+        if last is None and self._rules.has_roles and not opens:
+            self._turns.append(UserTurn([OPENING]))
+        state, self._waiting = self._waiting, []
+        if isinstance(last, AssistantTurn) and not last.calls:
+            if not state:
+                return last
+            if last.passages[0].state or not self._rules.state_opens_turn:
+                last.passages.append(Passage(state))
+                return last
+            self._turns.append(UserTurn([CONTINUE]))
+        reply = AssistantTurn([Passage(state)])
+        self._turns.append(reply)
+        return reply
+
+    def _may_add_calls(self, reply: AssistantTurn) -> bool:
+        mixing = self._rules.text_with_calls
+        if mixing is Mixing.ALWAYS or (mixing is Mixing.WHEN_SIGNED and reply.passages[0].state):
+            return True
+        return not any(passage.texts for passage in reply.passages)
+
+    def _batch_as_text(self, uses: tuple[ToolUse, ...]) -> None:
+        """Every line of output is quoted, so that it cannot pass for the user's words."""
+        self.notes.append("native tool calls: the target takes none, so they are sent as text")
+        for use in uses:
+            self.assistant(Message(Role.ASSISTANT, f"[Called {one_line(use.call.name, 80)}] {use.call.arguments}"))
+        for use in uses:
+            heading = f"[{'Error from' if use.is_error else 'Output of'} {one_line(use.call.name, 80)}]\n"
+            lines = result_text(use.result, use.is_error).splitlines(keepends=True)
+            self.user(Message(Role.USER, heading + "".join(f"> {line}" for line in lines)))
+
+    def _signature(self, state: ProviderState | None) -> Json:
+        return {key: value for block in self._blocks(state) for key, value in block.items()} if state else {}
+
+    def _blocks(self, state: ProviderState) -> list[Json]:
+        """The provider's own blocks, or none, with a note, when this target cannot use them."""
+        if state.format != self._rules.format or not self._rules.has_roles:
+            self.notes.append(f"provider state in the {one_line(well_formed(state.format), 40)} format")
+            return []
+        try:
+            value = json_values.parse(state.data_json, _STATE_DEPTH)[0]
+        except ValueError:
+            value = None
+        blocks = value if isinstance(value, list) else [value]
+        if all(block and isinstance(block, dict) for block in blocks):
+            return blocks
+        self.notes.append("provider state that is not a JSON object")
+        return []
+
+    def _drop_waiting(self) -> None:
+        if self._waiting:
+            self._waiting = []
+            self.notes.append("reasoning that no reply follows")

@@ -1,0 +1,110 @@
+"""A conversation that already obeys its target's rules. A format's module only has to spell it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image or PDF, given by exactly one of `base64` and `url`."""
+
+    name: str
+    media_type: str
+    base64: str = ""
+    url: str = ""
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def link(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`arguments` and `arguments_json` are the same object. `signature` holds fields to set beside the call."""
+
+    id: str
+    name: str
+    arguments: Json
+    arguments_json: str
+    signature: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    id: str
+    name: str
+    text: str
+    is_error: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    schema: Json
+    strict: bool = False
+
+    def declared(self, schema_key: str) -> Json:
+        """The three fields that every format has. A blank description is left out, since some refuse it."""
+        described = {"description": self.description} if self.description.strip() else {}
+        return {"name": self.name, **described, schema_key: self.schema}
+
+
+@dataclass(slots=True)
+class UserTurn:
+    texts: list[str] = field(default_factory=list)
+    media: list[Media] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.texts)
+
+
+@dataclass(slots=True)
+class Passage:
+    """Text of the assistant's, after the provider's own blocks that led to it. Either may be missing."""
+
+    state: list[Json] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.texts)
+
+
+@dataclass(slots=True)
+class AssistantTurn:
+    """An assistant turn. Its calls come last, and `results` answers them in order in the turn that follows."""
+
+    passages: list[Passage] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+
+
+Turn = UserTurn | AssistantTurn
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`unsigned_reply` holds the fields that an assistant message needs when its own state does not give them."""
+
+    system: str
+    turns: list[Turn]
+    tools: list[Tool]
+    unsigned_reply: Json
+
+
+class FormatWriter(Protocol):
+    """The module of one wire format."""
+
+    def payload(self, request: Request) -> Json: ...
+
+    def tools(self, definitions: list[Tool]) -> list[Json]: ...
+
+    def answer(self, result: ToolResult) -> Json: ...

@@ -1,0 +1,114 @@
+"""Tool definitions in any provider's shape."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from handoff_service.core.errors import invalid
+from handoff_service.core.limits import Limits
+from handoff_service.core.request.conversation import ToolDefinition
+from handoff_service.formats.parsing.log import count_skip
+from handoff_service.formats.parsing.values import (
+    DEFAULT_LIMITS,
+    Malformed,
+    Record,
+    first,
+    label,
+    mapping,
+    plain,
+    section,
+    sequence,
+    text,
+    to_json,
+)
+
+_JSON_SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+_NO_TOOL = frozenset({"cachePoint", "functionCallingConfig", "function_calling_config"})
+_GEMINI_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+_GEMINI_SPELLINGS = {
+    "any_of": "anyOf",
+    "additional_properties": "additionalProperties",
+    "property_ordering": "propertyOrdering",
+    "ref": "$ref",
+    "defs": "$defs",
+    **{f"{key[:3]}_{key[3:].lower()}": key for key in _GEMINI_COUNTS},
+}
+
+
+def read_tools(
+    definitions: object, skipped: Counter[str] | None = None, limits: Limits = DEFAULT_LIMITS
+) -> tuple[ToolDefinition, ...]:
+    """Convert a list of definitions, a single one, or an object that lists them under `tools`.
+
+    A provider's built-in tool has no schema to convert, and is counted in `skipped`. So is a malformed definition;
+    without `skipped`, that is an error.
+    """
+    tools: list[ToolDefinition] = []
+    report = Counter[str]() if skipped is None else skipped
+    listed = section(definitions).get("tools", definitions)
+    entries = listed if isinstance(listed, list | tuple) else () if listed is None else (listed,)
+    for number, entry in enumerate(entries, 1):
+        try:
+            tools.extend([entry] if isinstance(entry, ToolDefinition) else _read(mapping(entry), report, limits))
+        except Malformed:
+            if skipped is None:
+                raise invalid(f"tool definition {number} needs a name, and an object as its schema") from None
+            count_skip(skipped, "malformed tool definition")
+    return tuple(tools)
+
+
+def _read(entry: Record, skipped: Counter[str], limits: Limits) -> Iterator[ToolDefinition]:
+    kind = text(entry.get("type"))
+    spec = mapping(first(entry, "function", "toolSpec") or entry)
+    has_schema = first(spec, "parameters", *_JSON_SCHEMA_KEYS) is not None
+    if kind not in ("", "function") and not has_schema:
+        count_skip(skipped, f"tool {label(spec.get('name')) or kind}")
+    elif kind or has_schema or spec is not entry or "name" in spec or "description" in spec:
+        yield _definition(spec, limits)
+    else:
+        for key, value in entry.items():
+            if key in ("functionDeclarations", "function_declarations"):
+                yield from (_definition(mapping(function), limits, gemini=True) for function in sequence(value))
+            elif key not in _NO_TOOL:
+                count_skip(skipped, f"tool {key}")
+
+
+def _definition(spec: Record, limits: Limits, gemini: bool = False) -> ToolDefinition:
+    name, description = text(spec.get("name")), text(spec.get("description"))
+    if not name:
+        raise Malformed
+    schema = mapping(plain(first(spec, *_JSON_SCHEMA_KEYS, "parameters") or {}, limits))
+    if schema.keys() == {"json"}:
+        schema = mapping(schema["json"])
+    if (gemini and spec.get("parameters")) or schema.get("type") == "OBJECT":
+        schema = _from_gemini(schema)
+    definition = ToolDefinition(name, description, strict=spec.get("strict") is True)
+    return replace(definition, parameters_json=to_json(schema, limits)) if schema else definition
+
+
+def _from_gemini(schema: Any) -> Any:
+    """Gemini's dialect of OpenAPI as JSON Schema. Only keywords change, never the names of properties."""
+    if isinstance(schema, list):
+        return [_from_gemini(option) for option in schema]
+    if not isinstance(schema, dict):
+        return schema
+    converted = {_GEMINI_SPELLINGS.get(key, key): value for key, value in schema.items()}
+    converted.pop("propertyOrdering", None)
+    for key, value in converted.items():
+        if key in ("properties", "$defs"):
+            converted[key] = {name: _from_gemini(child) for name, child in mapping(value).items()}
+        elif key in ("items", "anyOf", "additionalProperties"):
+            converted[key] = _from_gemini(value)
+        elif key == "$ref":
+            converted[key] = text(value).replace("#/defs/", "#/$defs/")
+        elif key in _GEMINI_COUNTS and isinstance(value, str) and value.isdecimal() and len(value) < 20:
+            converted[key] = int(value)
+    nullable = converted.pop("nullable", False)
+    if kind := label(converted.get("type")).lower():
+        converted["type"] = [kind, "null"] if nullable else kind
+        if kind == "type_unspecified":
+            del converted["type"]
+    elif nullable and isinstance(converted.get("anyOf"), list):
+        converted["anyOf"].append({"type": "null"})
+    return converted

@@ -1,0 +1,105 @@
+"""A message list or a request body, from memory or from a file."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.limits import Limits
+from handoff_service.core.thread.items import Kind
+from handoff_service.formats.parsing.log import SHAPES, Event, Log, LogInfo
+from handoff_service.formats.parsing.source import HISTORY_KEYS, Source
+from handoff_service.formats.parsing.transcript import Transcript
+from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, first, label, section
+from handoff_service.formats.wire.reading.blocks import Content
+from handoff_service.formats.wire.reading.definitions import read_tools
+from handoff_service.formats.wire.reading.messages import ROLES, Messages
+from handoff_service.formats.wire.reading.response_items import is_response_item
+
+_MESSAGES_TO_NAME_FORMAT = 200
+_FORMAT_OF_KEY = {"input": "openai-responses", "contents": "gemini"}
+
+
+def recognises(record: Record) -> bool:
+    if label(record.get("role")) in ROLES:
+        return any(key in record for key in ("content", "parts", "tool_calls", "function_call"))
+    is_prompt = "model" in record and isinstance(first(record, *_FORMAT_OF_KEY), str)
+    return is_prompt or isinstance(record.get("parts"), list) or is_response_item(label(record.get("type")))
+
+
+def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
+    """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON."""
+    body, key, records = _split(history)
+    messages = _begin(body, limits)
+    out = messages.out
+    messages.read_all(islice(records, max(0, len(records) - 1)))
+    if records:
+        messages.keep_data = True
+        out.read(messages.read, records[-1], "message")
+    limits.check("log_bytes", out.chars, "the history's size")
+    if records and not any(recognises(section(record)) for record in records):
+        raise HandoffError(Reason.UNREADABLE_LOG, f"the history holds no message: give {SHAPES}")
+    out.info.format = _format(messages.shapes, body, key)
+    return Log(out.info, iter(out.finish()))
+
+
+def read(source: Source) -> Log:
+    if not source.history_key and isinstance(first(source.head, *_FORMAT_OF_KEY), str):
+        return read_value(source.head, source.limits)
+    body = source.head if source.history_key else {}
+    trial = _begin(body, source.limits)
+    for _ in trial.out.stream(trial.read, islice(source.sample(trial.out.info), _MESSAGES_TO_NAME_FORMAT)):
+        pass
+    messages = _begin(body, source.limits)
+    out = messages.out
+    out.info.format = _format(trial.shapes, body, source.history_key)
+
+    def events() -> Iterator[Event]:
+        yield from out.stream(lambda message: messages.read_all((message,)), source.records(out.info))
+        yield from out.finish()
+
+    return Log(out.info, events())
+
+
+def _split(history: object) -> tuple[Record, str, Sequence[object]]:
+    """The body, the key of its messages, and the messages."""
+    if isinstance(history, Sequence) and not isinstance(history, str | bytes):
+        return {}, "", history
+    body = section(history)
+    for key in HISTORY_KEYS:
+        value = body.get(key)
+        if key == "contents" and value is not None:
+            return body, key, _contents(value)
+        if isinstance(value, list | tuple):
+            return body, key, value
+        if key == "input" and isinstance(value, str):
+            return body, key, [{"role": "user", "content": value}]
+    raise HandoffError(Reason.UNREADABLE_LOG, f"a history cannot be this {type(history).__name__}: give {SHAPES}")
+
+
+def _contents(value: object) -> Sequence[object]:
+    """Gemini's SDK also takes a single content, or the bare parts of a user's."""
+    contents = value if isinstance(value, list | tuple) else [value]
+    is_bare = contents and not any(recognises(section(content)) for content in contents)
+    return [{"role": "user", "parts": contents}] if is_bare else contents
+
+
+def _begin(body: Record, limits: Limits) -> Messages:
+    """A reader that has taken in what a request body holds beside its messages."""
+    info = LogInfo("", model=label(first(body, "model", "modelId")))
+    messages = Messages(Transcript(info, limits))
+    settings = {**section(body.get("config")), **body}
+    info.tools = read_tools(first(settings, "tools", "functions", "toolConfig"), info.skipped, limits)
+    system = first(settings, "system", "instructions", "systemInstruction", "system_instruction")
+    Content(messages.out, Kind.SYSTEM_MESSAGE, messages.shapes).read(section(system).get("parts", system))
+    if first(settings, "previous_response_id", "conversation", "cachedContent", "cached_content"):
+        info.warn("the request continues a history that its provider holds; that part is not here")
+    return messages
+
+
+def _format(shapes: set[str], body: Record, key: str) -> str:
+    if len(shapes) > 1:
+        return "mixed"
+    if shapes:
+        return next(iter(shapes))
+    is_anthropic = "system" in body or "anthropic_version" in body or label(body.get("model")).startswith("claude")
+    return _FORMAT_OF_KEY.get(key, "anthropic" if is_anthropic else "openai-chat")

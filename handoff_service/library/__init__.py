@@ -1,0 +1,1 @@
+"""The views as Python functions, with no server and no store."""

@@ -1,0 +1,1 @@
+"""Coding agents on this machine: finding their logs, and starting one on a handoff."""

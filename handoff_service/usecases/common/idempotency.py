@@ -1,0 +1,56 @@
+"""Making a write safe to repeat: its result is committed with it, under the request's id."""
+
+import json
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Protocol, TypeVar
+
+from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.serialise import dump, load
+from handoff_service.core.text import compact_json
+from handoff_service.store import Tx
+from handoff_service.store.records import RecordType
+
+T = TypeVar("T")
+
+
+class Repeatable(Protocol):
+    @property
+    def request_id(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    request_id: str
+    fingerprint: str
+    response_json: str
+
+
+_RECEIPTS = RecordType("receipt", _Kept, lambda kept: kept.request_id)
+
+
+class IdempotencyRecord:
+    """Does nothing for a request without an id. Ids are the thread's own, and last as long as it does."""
+
+    def __init__(self, request: Repeatable) -> None:
+        self._id = request.request_id
+        content = json.dumps(dump(request), sort_keys=True) if self._id else ""
+        self._fingerprint = blake2b(content.encode(), digest_size=16).hexdigest()
+
+    async def replay(self, tx: Tx, thread_key: int, cls: type[T]) -> T | None:
+        kept = await tx.records.get(_RECEIPTS, thread_key, self._id)
+        if kept is None:
+            return None
+        try:
+            if kept.fingerprint == self._fingerprint:
+                return load(cls, json.loads(kept.response_json))
+        except ValueError:  # another RPC's response: its request had the same fields
+            pass
+        message = f"request_id {self._id!r} was used for a different request: give each request its own id"
+        raise HandoffError(Reason.REQUEST_ID_REUSED, message, request_id=self._id)
+
+    async def keep(self, tx: Tx, thread_key: int, response: T) -> T:
+        if self._id:
+            kept = _Kept(self._id, self._fingerprint, compact_json(dump(response)))
+            await tx.records.put(_RECEIPTS, thread_key, kept)
+        return response

@@ -1,0 +1,64 @@
+"""What every use case is given: the service's parts, and who is calling."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from handoff_service.config import Settings
+from handoff_service.core.thread.items import Item
+from handoff_service.store import Store, open_store
+from handoff_service.usecases.common.cache import Lru, MetaCache
+from handoff_service.usecases.common.jobs import Jobs
+from handoff_service.usecases.common.rates import Rates
+
+DEFAULT_TENANT = "default"
+
+
+class Scope(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """With a `thread_id`, the caller holds a read token for that thread alone."""
+
+    tenant: str = DEFAULT_TENANT
+    scopes: frozenset[Scope] = frozenset(Scope)
+    thread_id: str = ""
+    key_id: str = ""
+
+
+class Service:
+    def __init__(self, store: Store, settings: Settings, jobs: Jobs) -> None:
+        self.store = store
+        self.settings = settings
+        self.jobs = jobs
+        self.rates = Rates(settings.limits.calls_per_minute)
+        self.cache = MetaCache(settings.cache_bytes)
+        # By thread and model: the items, by position and revision, and the token counts of its last context.
+        self.contexts: Lru[tuple[dict[tuple[int, int], Item], dict[str, int]]] = Lru(settings.cache_bytes // 2)
+        self.large_items: Lru[tuple[Item, str]] = Lru(settings.cache_bytes // 4)
+
+
+@asynccontextmanager
+async def open_service(settings: Settings, *, background: bool = False) -> AsyncIterator[Service]:
+    """Only a server, which outlives its calls, should run `background` jobs."""
+    async with open_store(settings.database) as store:
+        jobs = Jobs(store, enabled=background)
+        try:
+            yield Service(store, settings, jobs)
+        finally:
+            await jobs.stop()
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{secrets.token_hex(8)}"

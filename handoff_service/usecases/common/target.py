@@ -1,0 +1,124 @@
+"""From a caller's description of a target to the meter, renderer and tools that serve it."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from handoff_service.core.budget.counter import Accounting, TokenCounter
+from handoff_service.core.budget.formula import DEFAULT_WINDOW, Budget, Caps, WindowSource
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride, ModelProfile
+from handoff_service.core.errors import invalid
+from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
+from handoff_service.core.read.tools import READ_TOOLS
+from handoff_service.core.request.conversation import Renderer, ToolDefinition
+from handoff_service.formats.importers import LogInfo, read_tools
+from handoff_service.formats.wire import FORMATS, has_tools, renderer
+from handoff_service.models.catalog import resolve_model
+from handoff_service.models.tokens import count_tokens, exact_counter
+
+FORMAT_NAMES = FORMATS
+
+
+class ToolMode(StrEnum):
+    TEXT = "text"
+    NATIVE = "native"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    model: str = ""
+    format: str = ""
+    provider_thread_id: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    context_window: int = 0
+    max_output_tokens: int = 0
+    template: str = ""
+    tool_mode: ToolMode = ToolMode.TEXT
+    tool_definitions_json: str = ""
+    include_read_tools: bool = False
+    read_tool_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedTarget:
+    """`read_tool` and `search_tool` are the names under which the target has those tools, if it does."""
+
+    profile: ModelProfile
+    counter: TokenCounter
+    render: Renderer
+    native_tools: bool
+    tools: tuple[ToolDefinition, ...]
+    read_tool: str
+    search_tool: str
+    not_carried: tuple[str, ...]
+
+
+def resolve_target(
+    target: Target,
+    overrides: Mapping[str, ModelOverride],
+    accounting: Accounting = Accounting.MEASURED,
+    tools: tuple[ToolDefinition, ...] = (),
+) -> ResolvedTarget:
+    """`tools` are definitions that the caller has read already, beside any in the target."""
+    if not target.model.strip():
+        raise invalid("name the target's model")
+    if target.template and target.template not in TEMPLATES:
+        raise invalid(f"unknown template {target.template!r}: use one of {', '.join(TEMPLATES)}")
+    profile = resolve_model(target.model, overrides)
+    profile = replace(profile, template=target.template) if target.template else profile
+    render = renderer(target.format, profile)
+
+    skipped: Counter[str] = Counter()
+    if target.tool_definitions_json:
+        tools += read_tools(parse_json(target.tool_definitions_json, "tool_definitions_json"), skipped)
+    if target.include_read_tools:
+        tools += tuple(tool for tool in READ_TOOLS if tool.name not in {given.name for given in tools})
+    not_carried = unconverted(skipped)
+    takes_tools = has_tools(target.format, profile)
+    if not takes_tools and (tools or target.tool_mode is ToolMode.NATIVE):
+        not_carried += ("tool definitions and native calls: this target has no tools, so tool activity is text",)
+        tools = ()
+
+    names = [tool.name for tool in tools]
+    read_tool = target.read_tool_name or next((name for name in names if name.endswith(READ_TOOL)), "")
+    exact = exact_counter(profile.tokenizer) if profile.tokenizer else None
+    return ResolvedTarget(
+        profile=profile,
+        counter=TokenCounter(profile, count_tokens, exact, accounting),
+        render=render,
+        native_tools=takes_tools and target.tool_mode is ToolMode.NATIVE,
+        tools=tools,
+        read_tool=read_tool,
+        search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
+        not_carried=not_carried,
+    )
+
+
+def unconverted(skipped: Counter[str]) -> tuple[str, ...]:
+    return tuple(f"tool definition with no portable schema: {name}" for name in skipped)
+
+
+def budget_warnings(model: str, caps: Caps, budget: Budget) -> list[str]:
+    warnings = []
+    if budget.window_source is WindowSource.DEFAULT:
+        warnings.append(
+            f"unknown model {model!r}: assuming a window of {DEFAULT_WINDOW:,} tokens; give its context window"
+        )
+    if budget.token_cap != caps.token_cap:
+        warnings.append(f"the token cap is outside the allowed range: using {budget.token_cap:,}")
+    return warnings
+
+
+def log_warnings(info: LogInfo) -> list[str]:
+    return [*info.warnings, *(f"not understood, so left out: {n} x {name}" for name, n in info.skipped.items())]
+
+
+def parse_json(text: str, what: str) -> object:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise invalid(f"{what} is nested too deeply") from None
+    except ValueError as error:
+        raise invalid(f"{what} is not valid JSON: {error}") from None

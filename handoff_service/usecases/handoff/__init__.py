@@ -1,0 +1,1 @@
+"""Handoffs of a stored thread: preparing one, and recording its delivery."""

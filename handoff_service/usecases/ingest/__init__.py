@@ -1,0 +1,1 @@
+"""Getting items into a thread: appends, imported logs and restored exports."""

@@ -1,0 +1,265 @@
+"""Importing a log, or the part of it that is new."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio
+
+from handoff_service.core.limits import Limits
+from handoff_service.core.text import compact_json, one_line
+from handoff_service.core.thread.items import Status
+from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
+from handoff_service.store import Tx
+from handoff_service.store.records import RecordType
+from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.scratch import scratch_path, scratch_space
+from handoff_service.usecases.common.service import Caller, Service, new_id, now
+from handoff_service.usecases.ingest.restore import is_export, restore_export
+from handoff_service.usecases.ingest.staging import ImportProgress, Spool, Staged, stage_log
+from handoff_service.usecases.ingest.upkeep import after_new_items
+from handoff_service.usecases.ingest.writer import ThreadWriter
+from handoff_service.usecases.threads.manage import MAX_TITLE_CHARS, checked_title, derived_id
+
+_REPORT_SECONDS = 0.25
+_READING_SHARE = 0.8
+_MOST_CANDIDATES = 50
+
+
+@dataclass(frozen=True, slots=True)
+class ImportChunk:
+    chunk: bytes = b""
+    thread_id: str = ""
+    project: str = ""
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    progress: float = 1.0
+    thread_id: str = ""
+    format: str = ""
+    added_items: int = 0
+    updated_items: int = 0
+    undone_items: int = 0
+    last_position: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    provider_thread_id: str = ""
+    tool_definitions_json: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """A log that a thread holds, as far as the item `tip_id`."""
+
+    source_id: str
+    tip_id: str
+
+
+_SOURCES = RecordType("source", _Source, lambda source: source.source_id)
+
+
+async def import_log(service: Service, caller: Caller, chunks: AsyncIterator[ImportChunk]) -> AsyncIterator[Imported]:
+    """Yields progress, and last the result. Closing the iterator stops the work and stores nothing."""
+    progress = ImportProgress()
+    task = asyncio.create_task(_receive_and_store(service, caller, chunks, progress))
+    try:
+        with progress:
+            while not (await asyncio.wait([task], timeout=_REPORT_SECONDS))[0]:
+                yield Imported(progress.done)
+        yield task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def _receive_and_store(
+    service: Service, caller: Caller, chunks: AsyncIterator[ImportChunk], progress: ImportProgress
+) -> Imported:
+    limits = service.settings.limits
+    reading = progress.stage(0, _READING_SHARE)
+    with scratch_space(), scratch_path() as path, closing(Spool(limits, progress)) as spool:
+        request = await _receive(chunks, path, limits)
+        if await anyio.to_thread.run_sync(is_export, path, limits):
+            named = Thread(request.thread_id, request.title, request.project)
+            thread, added = await restore_export(service, caller, path, spool, reading, named)
+            return Imported(1.0, thread.thread_id, "handoff", added, last_position=thread.last_position)
+        staged = await anyio.to_thread.run_sync(stage_log, path, spool, limits, reading)
+        async with service.store.write() as tx:
+            row = await _destination(tx, caller, request, staged, spool)
+            surprises = await _surprises(tx, caller, request, row, staged, spool)
+            imported = await _store(ThreadWriter(tx, row, limits), staged, spool, progress)
+    after_new_items(service, caller, row)
+    return replace(imported, warnings=(*imported.warnings, *surprises))
+
+
+async def _receive(chunks: AsyncIterator[ImportChunk], path: Path, limits: Limits) -> ImportChunk:
+    first, size = None, 0
+    with path.open("wb") as file:
+        async for message in chunks:
+            first = first or replace(message, chunk=b"", title=checked_title(message.title))
+            size += len(message.chunk)
+            limits.check("log_bytes", size, "the log's size in bytes")
+            await anyio.to_thread.run_sync(file.write, message.chunk)
+    return first or ImportChunk()
+
+
+def _source_id(staged: Staged) -> str:
+    return staged.provider_thread_id or staged.opening_id or staged.prefix
+
+
+async def _holders(tx: Tx, caller: Caller, staged: Staged) -> list[str]:
+    return (await tx.records.threads_with_source(caller.tenant, _source_id(staged)))[:_MOST_CANDIDATES]
+
+
+async def _destination(tx: Tx, caller: Caller, request: ImportChunk, staged: Staged, spool: Spool) -> ThreadRow:
+    """The thread that was named, or that holds this log, or that handed off to it; else a new one. Locked."""
+    if request.thread_id:
+        return await tx.threads.lock(caller.tenant, request.thread_id)
+    for thread_id in [*await _holders(tx, caller, staged), *staged.handoff_sources]:
+        row = await tx.threads.find(caller.tenant, thread_id)
+        if row is None or (request.project and request.project != row.thread.project):
+            continue
+        if staged.provider_thread_id or thread_id in staged.handoff_sources:
+            return await tx.threads.lock(caller.tenant, thread_id)
+        if await _grew_from(tx, row, staged, spool):
+            locked = await tx.threads.lock(caller.tenant, thread_id)
+            # Another server may have continued the list in another way while this one waited.
+            if locked.version == row.version + 1 or await _grew_from(tx, locked, staged, spool):
+                return locked
+    title = request.title or one_line(staged.info.title, MAX_TITLE_CHARS) or staged.first_words
+    # The id follows from the log, so that the same file gives the same handoff, and two imports at once meet.
+    thread_id = derived_id(request.project, staged.provider_thread_id or staged.content)
+    thread = Thread(thread_id, title, request.project)
+    while (row := await tx.threads.create(caller.tenant, thread, now())) is None:
+        row = await tx.threads.lock(caller.tenant, thread.thread_id)
+        if staged.provider_thread_id or await _grew_from(tx, row, staged, spool):
+            break
+        thread = replace(thread, thread_id=new_id("t"))
+    return row
+
+
+async def _surprises(
+    tx: Tx, caller: Caller, request: ImportChunk, row: ThreadRow, staged: Staged, spool: Spool
+) -> list[str]:
+    """Where the destination is not what the request's project and title suggest."""
+    thread = row.thread
+    warnings = [
+        f"thread {thread.thread_id!r} exists, and keeps its {name}: only a new thread takes one"
+        for name in ("project", "title")
+        if getattr(request, name) not in ("", getattr(thread, name))
+    ]
+    if request.project and not (request.thread_id or thread.last_position):
+        for thread_id in await _holders(tx, caller, staged):
+            other = await tx.threads.find(caller.tenant, thread_id)
+            if other is None or other.thread.project == request.project:
+                continue
+            if staged.provider_thread_id or await _grew_from(tx, other, staged, spool):
+                return [*warnings, f"thread {thread_id!r} holds this log outside the project, so this is a second one"]
+    return warnings
+
+
+async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bool:
+    """A message list has no id, and many start alike. It is the same one only if it holds all that was imported."""
+    source = await tx.records.get(_SOURCES, row.key, _source_id(staged))
+    if source is None or not source.tip_id:
+        return source is not None
+    async for page in spool.pages():
+        known = await tx.items.rows_by_id(row.key, [item.item_id for item in page.items])
+        for item in page.items:
+            head = known.get(item.item_id)
+            settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not head.pruned
+            if head is None or (settled and head.fingerprint != item.fingerprint):
+                return False
+            if item.item_id == source.tip_id:
+                return True
+    return False
+
+
+async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: ImportProgress) -> Imported:
+    tx, row, info = writer.tx, writer.row, staged.info
+    source = await tx.records.get(_SOURCES, row.key, _source_id(staged))
+    # A session's log that lacks the last item imported from it is on another branch, or is an older copy.
+    parted = bool(staged.provider_thread_id and source and source.tip_id and not await _holds(spool, source.tip_id))
+    added = updated = rolled_back = last_shared = 0
+    async for page in spool.pages(progress.stage(_READING_SHARE, 1)):
+        items = [item for item in page.items if page.echoes.get(item.item_id) != row.thread.thread_id]
+        known = await tx.items.rows_by_id(row.key, [item.item_id for item in items])
+        changed = []
+        for item in items:
+            head = known.get(item.item_id)
+            if head is None or (head.undone and parted):
+                added += 1
+                changed.append(item._replace(position=head.position if head else 0))
+                continue
+            last_shared = head.position
+            rolled_back += bool(head.undone)
+            reopens = item.status == Status.IN_PROGRESS and head.status != Status.IN_PROGRESS
+            if head.fingerprint != item.fingerprint and not (reopens or head.undone or head.pruned):
+                updated += 1
+                changed.append(item._replace(position=head.position))
+        await writer.put_items(changed)
+        await tx.records.put_raw(row.key, page.records)
+
+    warnings, rewound = list(info.warnings), []
+    if rolled_back:
+        advice = "to have them, import it into an empty thread"
+        warnings.append(f"the thread's rollback holds, and leaves out {rolled_back:,} of the log's items: {advice}")
+    if parted and not added:
+        warnings.append("the thread already holds a later state of this log, and keeps it")
+    else:
+        rewound = await _left_behind(writer, staged, last_shared) if parted else []
+        await tx.records.put(_SOURCES, row.key, _Source(_source_id(staged), staged.tip_id))
+        await _note_session(writer, staged)
+    if rewound:
+        await writer.undo(rewound)
+    await writer.finish()
+    tools = [
+        {"name": t.name, "description": t.description, "input_schema": json.loads(t.parameters_json)}
+        for t in info.tools
+    ]
+    return Imported(
+        thread_id=row.thread.thread_id,
+        format=info.format,
+        added_items=added,
+        updated_items=updated,
+        undone_items=len(rewound),
+        last_position=writer.last_position,
+        skipped=dict(info.skipped),
+        warnings=tuple(warnings),
+        provider_thread_id=staged.provider_thread_id,
+        tool_definitions_json=compact_json(tools) if tools else "",
+    )
+
+
+async def _holds(spool: Spool, item_id: str) -> bool:
+    return any([any(item.item_id == item_id for item in page.items) async for page in spool.pages()])
+
+
+async def _left_behind(writer: ThreadWriter, staged: Staged, last_shared: int) -> list[int]:
+    """The items of the branch that the log has left."""
+    return [
+        head.position
+        async for heads in writer.tx.items.all_rows(writer.row.key, last_shared)
+        for head in heads
+        if head.item_id.startswith(staged.prefix) and head.revision < writer.row.version and not head.undone
+    ]
+
+
+async def _note_session(writer: ThreadWriter, staged: Staged) -> None:
+    if not staged.provider_thread_id:
+        return
+    turn = staged.last_turn
+    await writer.update_provider(
+        ProviderThread(
+            staged.provider_thread_id,
+            native_id=staged.provider_thread_id.partition(":")[2],
+            agent=staged.info.format,
+            usage=turn.usage if turn else None,
+            selection=ModelSelection(turn.model) if turn and turn.model else None,
+        )
+    )

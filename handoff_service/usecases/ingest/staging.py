@@ -1,0 +1,154 @@
+"""A log read, counted and packed into a scratch file, so that the transaction that stores it only has to write."""
+
+import pickle
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.limits import MIB, Limits
+from handoff_service.core.text import one_line, printable
+from handoff_service.core.thread.items import Item, Kind
+from handoff_service.core.thread.model import ProviderTurn
+from handoff_service.core.thread.unnest import Unnester
+from handoff_service.formats.importers import Log, LogInfo, read_file
+from handoff_service.store.packing import PackedItem
+from handoff_service.store.record_types import TURNS
+from handoff_service.store.records import RawRecord
+from handoff_service.usecases.ingest.writer import packed
+
+_PAGE_BYTES = 4 * MIB
+_PAGE_ROWS = 2_000
+
+
+@dataclass
+class ImportProgress:
+    """Shared with the reading thread, which stops at its next check or report once the `with` block ends."""
+
+    done: float = 0.0
+    cancelled: bool = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancelled = True
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise HandoffError(Reason.CANCELLED, "the call was cancelled")
+
+    def stage(self, start: float, end: float) -> Callable[[float], None]:
+        def report(share: float) -> None:
+            self.check()
+            self.done = start + (end - start) * share
+
+        return report
+
+
+@dataclass
+class Page:
+    """`echoes` maps the id of each item that repeats a handoff to the thread that the handoff came from."""
+
+    items: list[PackedItem] = field(default_factory=list)
+    echoes: dict[str, str] = field(default_factory=dict)
+    records: list[RawRecord] = field(default_factory=list)
+    size: int = 0
+
+
+class Spool:
+    """Pages in an unnamed file of our own, which is why pickle is safe here."""
+
+    def __init__(self, limits: Limits, progress: ImportProgress) -> None:
+        self.item_count = 0
+        self._limits = limits
+        self._progress = progress
+        self._file = tempfile.SpooledTemporaryFile(2 * _PAGE_BYTES)  # noqa: SIM115 - closed by `close`
+        self._page = Page()
+        self._page_count = 0
+
+    def add_item(self, item: PackedItem, echo_of: str = "") -> None:
+        self._progress.check()
+        self.item_count += 1
+        self._limits.check("thread_items", self.item_count, "the number of items in the log")
+        self._page.items.append(item)
+        if echo_of:
+            self._page.echoes[item.item_id] = echo_of
+        self._grew(len(item.body))
+
+    def add_record(self, record: RawRecord) -> None:
+        self._page.records.append(record)
+        self._grew(len(record.body))
+
+    async def pages(self, report: Callable[[float], None] = lambda _: None) -> AsyncIterator[Page]:
+        self._file.seek(0)
+        for number in range(self._page_count):
+            yield await anyio.to_thread.run_sync(pickle.load, self._file)
+            report((number + 1) / (self._page_count + 1))
+        yield self._page
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _grew(self, size: int) -> None:
+        page = self._page
+        page.size += size
+        if page.size > _PAGE_BYTES or len(page.items) + len(page.records) >= _PAGE_ROWS:
+            pickle.dump(page, self._file, pickle.HIGHEST_PROTOCOL)
+            self._page, self._page_count = Page(), self._page_count + 1
+
+
+@dataclass
+class Staged:
+    """What is known of a log besides its pages.
+
+    An item's id is `prefix` and a hash of all that was said and called up to it. So a log that has grown repeats its
+    old ids, and one that was rewound parts from them where it branched. `opening_id` is the first user message's id,
+    and `content` hashes the results as well.
+    """
+
+    info: LogInfo
+    provider_thread_id: str
+    prefix: str
+    opening_id: str = ""
+    tip_id: str = ""
+    content: str = ""
+    first_words: str = ""
+    last_turn: ProviderTurn | None = None
+    handoff_sources: list[str] = field(default_factory=list)
+
+
+def stage_log(path: Path, spool: Spool, limits: Limits, report: Callable[[float], None]) -> Staged:
+    log = read_file(path, limits, report)
+    session = one_line(printable(log.info.session_id), 150)
+    provider_id = f"{log.info.format}:{session}" if session else ""
+    chain, content = blake2b(provider_id.encode(), digest_size=8), blake2b(digest_size=8)
+    unnester = Unnester()
+    staged = Staged(log.info, provider_id, f"i{chain.hexdigest()[:6]}-", handoff_sources=unnester.sources)
+    for item, echo_of in unnester.all(_items(log, staged, spool)):
+        said = (item.call.name, item.call.arguments) if item.call else (item.kind, item.text, item.command)
+        chain.update("".join(f"{len(part)}:{part}" for part in said).encode())
+        staged.tip_id = staged.prefix + chain.hexdigest()
+        row = packed(item, limits)._replace(item_id=staged.tip_id, provider_thread_id=provider_id)
+        content.update(row.fingerprint.encode())
+        spool.add_item(row, echo_of)
+        if item.kind is Kind.USER_MESSAGE and not staged.opening_id:
+            staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, 80)
+    staged.content = content.hexdigest()
+    return staged
+
+
+def _items(log: Log, staged: Staged, spool: Spool) -> Iterator[Item]:
+    for event in log.events:
+        if isinstance(event, Item):
+            yield event
+            continue
+        turn_id = staged.prefix + blake2b(event.turn_id.encode(), digest_size=8).hexdigest()
+        turn = replace(event, turn_id=turn_id, provider_thread_id=staged.provider_thread_id)
+        spool.add_record(TURNS.raw(turn))
+        staged.last_turn = turn if turn.usage else staged.last_turn

@@ -1,0 +1,1 @@
+"""Reading and searching a stored thread, for programs and for the receiving model."""

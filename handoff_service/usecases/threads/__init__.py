@@ -1,0 +1,1 @@
+"""Whole threads: creating, listing, branching, exporting and deleting them."""

@@ -1,0 +1,109 @@
+"""A thread as a file: JSON that restores without loss, or Markdown to read."""
+
+import json
+import re
+import tempfile
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import IO
+
+import anyio
+
+from handoff_service.core.limits import MIB
+from handoff_service.core.serialise import dump
+from handoff_service.core.text import compact_json, one_line
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item
+from handoff_service.core.thread.projection import describe, reference, shown_text
+from handoff_service.store import Tx
+from handoff_service.store.items import ItemRow
+from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.scratch import scratch_space
+from handoff_service.usecases.common.service import Caller, Service
+
+EXPORT_KEY = "handoff_export"
+EXPORT_VERSION = 1
+
+_BACKTICKS = re.compile("`+")
+
+
+class ExportFormat(StrEnum):
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+@dataclass(frozen=True, slots=True)
+class ExportThread:
+    thread_id: str
+    format: ExportFormat = ExportFormat.JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    chunk: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class ExportedItem:
+    item: Item
+    revision: int
+    epoch: int = 0
+    undone: bool = False
+    pruned: bool = False
+
+
+async def export_thread(service: Service, caller: Caller, request: ExportThread) -> AsyncIterator[Chunk]:
+    """The export is written out first, so that a slow reader does not hold a transaction open."""
+    with scratch_space(), tempfile.SpooledTemporaryFile(8 * MIB) as file:
+        async with service.store.read() as tx:
+            await write_export(tx, await tx.threads.get(caller.tenant, request.thread_id), request.format, file)
+        file.seek(0)
+        while chunk := await anyio.to_thread.run_sync(file.read, MIB):
+            yield Chunk(chunk)
+
+
+async def write_export(tx: Tx, row: ThreadRow, format: ExportFormat, file: IO[bytes]) -> None:
+    async for pieces in _json(tx, row) if format is ExportFormat.JSON else _markdown(tx, row):
+        await anyio.to_thread.run_sync(file.writelines, map(str.encode, pieces))
+
+
+async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
+    """One document, with one item or record on each line."""
+    thread = compact_json(dump(row.thread))
+    yield [f'{{"{EXPORT_KEY}":{EXPORT_VERSION},"thread":{thread},"version":{row.version},"items":[']
+    async for page in _pages(tx, row):
+        yield (
+            ("\n" if head.position == 1 else ",\n")
+            + compact_json(dump(ExportedItem(item, head.revision, head.epoch, bool(head.undone), bool(head.pruned))))
+            for head, item in page
+        )
+    yield ['\n],"records":[']
+    separator = "\n"
+    async for records in tx.records.all_raw(row.key):
+        lines = (compact_json({"shelf": record.shelf, "value": json.loads(record.body)}) for record in records)
+        yield [separator, ",\n".join(lines)]
+        separator = ",\n"
+    yield ["\n]}\n"]
+
+
+async def _markdown(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
+    name = one_line(f"{row.thread.thread_id} {row.thread.title}", 800)
+    yield [f"# Thread\n\n{_fenced(name)}"]
+    async for page in _pages(tx, row):
+        yield (
+            f"\n## {reference(item.position)} {describe(item.kind, item.status)}\n\n{_fenced(shown_text(item))}"
+            for head, item in page
+            if not head.undone and item.kind not in PRIVATE_KINDS
+        )
+
+
+async def _pages(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, Item]]]:
+    async for heads in tx.items.all_rows(row.key):
+        items = await tx.items.load(row.key, [head.position for head in heads])
+        yield [(head, items[head.position]) for head in heads]
+
+
+def _fenced(text: str) -> str:
+    """In a fence longer than any in the text, so that none of it is read as Markdown or HTML."""
+    fence = "`" * max([3, *(len(run) + 1 for run in _BACKTICKS.findall(text))])
+    return f"{fence}text\n{text}\n{fence}\n"

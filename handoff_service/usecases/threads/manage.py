@@ -1,0 +1,145 @@
+"""Creating, finding, listing and deleting threads."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import anyio
+
+from handoff_service.core.errors import HandoffError, Reason, invalid
+from handoff_service.core.limits import MIB
+from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.model import ProviderThread, Run, Thread
+from handoff_service.store import Tx
+from handoff_service.store.items import within_bytes
+from handoff_service.store.record_types import PROVIDER_THREADS, RUNS
+from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.agents.launch import remove_handoff_files
+from handoff_service.usecases.common.idempotency import IdempotencyRecord
+from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
+from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service, new_id, now
+
+MAX_TITLE_CHARS = 500
+_LISTED_RUNS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class CreateThread:
+    request_id: str = ""
+    thread_id: str = ""
+    title: str = ""
+    project: str = ""
+    parent_thread_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NamedThread:
+    thread_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class OneThread:
+    thread: Thread
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadDetails:
+    thread: Thread
+    runs: tuple[Run, ...]
+    provider_threads: tuple[ProviderThread, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ListThreads:
+    project: str = ""
+    page_size: int = 0
+    page_token: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadPage:
+    threads: tuple[Thread, ...]
+    next_page_token: str
+
+
+@dataclass(frozen=True, slots=True)
+class ListItems:
+    thread_id: str
+    page_size: int = 0
+    page_token: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ItemPage:
+    items: tuple[Item, ...]
+    next_page_token: str
+
+
+async def create_thread(service: Service, caller: Caller, request: CreateThread) -> OneThread:
+    idempotency = IdempotencyRecord(request)
+    # An id that follows from the request's own lets a retry find the thread that the first try made.
+    thread_id = request.thread_id or (derived_id(request.request_id) if request.request_id else new_id("t"))
+    async with service.store.write() as tx:
+        project, parent = request.project, request.parent_thread_id
+        if parent:
+            parent_row = await tx.threads.get(caller.tenant, parent)
+            project = project or parent_row.thread.project
+        thread = Thread(thread_id, checked_title(request.title), project, parent, worker=bool(parent))
+        if row := await tx.threads.create(caller.tenant, thread, now()):
+            return await idempotency.keep(tx, row.key, OneThread(row.thread))
+        if first := await idempotency.replay(tx, (await tx.threads.get(caller.tenant, thread_id)).key, OneThread):
+            return first
+        raise thread_exists(thread_id)
+
+
+async def get_thread(service: Service, caller: Caller, request: NamedThread) -> ThreadDetails:
+    async with service.store.read() as tx:
+        row = await tx.threads.get(caller.tenant, request.thread_id)
+        providers = await tx.records.all(PROVIDER_THREADS, row.key)
+        return ThreadDetails(row.thread, await newest_runs(tx, row), tuple(providers))
+
+
+async def list_threads(service: Service, caller: Caller, request: ListThreads) -> ThreadPage:
+    size, query = page_size(request.page_size, 50, 500), ("threads", request.project)
+    before = cursor_in(request.page_token, *query)
+    async with service.store.read(snapshot=False) as tx:
+        rows = await tx.threads.page(caller.tenant, request.project or None, before, size + 1)
+    token = page_token(rows[size - 1].key, *query) if len(rows) > size else ""
+    return ThreadPage(tuple(row.thread for row in rows[:size]), token)
+
+
+async def list_items(service: Service, caller: Caller, request: ListItems) -> ItemPage:
+    size, query = page_size(request.page_size, 100, 1000), ("items", request.thread_id)
+    after = cursor_in(request.page_token, *query)
+    async with service.store.read() as tx:
+        row = await tx.threads.get(caller.tenant, request.thread_id)
+        heads = await tx.items.page(row.key, after, size + 1)
+        page = within_bytes(heads[:size], 3 * MIB)
+        items = await tx.items.load(row.key, [head.position for head in page if not head.pruned])
+    return ItemPage(tuple(items.values()), page_token(page[-1].position, *query) if len(heads) > len(page) else "")
+
+
+async def delete_thread(service: Service, caller: Caller, request: NamedThread) -> None:
+    async with service.store.write() as tx:
+        row = await tx.threads.lock(caller.tenant, request.thread_id)
+        await tx.threads.delete(row)
+    service.cache.drop(row)
+    if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
+        await anyio.to_thread.run_sync(remove_handoff_files, request.thread_id)
+
+
+async def newest_runs(tx: Tx, row: ThreadRow) -> tuple[Run, ...]:
+    return tuple(reversed(await tx.records.newest(RUNS, row.key, _LISTED_RUNS)))
+
+
+def derived_id(*parts: str) -> str:
+    return f"t{blake2b(repr(parts).encode(), digest_size=8).hexdigest()}"
+
+
+def checked_title(title: str) -> str:
+    if len(title) > MAX_TITLE_CHARS:
+        raise invalid(f"the title is too long: use at most {MAX_TITLE_CHARS} characters")
+    return title
+
+
+def thread_exists(thread_id: str) -> HandoffError:
+    return HandoffError(Reason.THREAD_EXISTS, f"thread {thread_id!r} exists: choose another id", thread_id=thread_id)
