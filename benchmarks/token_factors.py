@@ -20,8 +20,8 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Role, role_of
 from handoff_service.core.thread.model import ProviderTurn
 from handoff_service.core.thread.projection import item_text
+from handoff_service.formats.agents import AGENT_OVERHEAD
 from handoff_service.formats.importers import read_file
-from handoff_service.models.catalog import AGENT_OVERHEAD
 from handoff_service.models.families import Generation, generation_of
 from handoff_service.models.names import parse_name
 from handoff_service.models.tokens import count_tokens, exact_counter

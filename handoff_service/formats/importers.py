@@ -1,6 +1,6 @@
 """Any history in: agents' logs, API message lists, request bodies and responses, as items and provider turns."""
 
-from handoff_service.formats.agents.files import read_file
+from handoff_service.formats.log_file import read_file
 from handoff_service.formats.parsing.log import Log, LogInfo
 from handoff_service.formats.parsing.results import is_orphan_result, with_result
 from handoff_service.formats.wire.reading.definitions import read_tools

@@ -10,11 +10,6 @@ from handoff_service.models.families import generation_of
 from handoff_service.models.names import LONGEST_ID, ModelName, parse_name, window_in
 from handoff_service.models.windows import find_listing
 
-AGENT_OVERHEAD: Mapping[str, int] = MappingProxyType(
-    {"claude-code": 43_000, "codex": 14_000, "gemini-cli": 20_000, "opencode": 34_000, "pi": 5_000}
-)
-"""Tokens that a fresh native thread of each agent starts with: its own system prompt and tools."""
-
 _NO_OVERRIDES: Mapping[str, ModelOverride] = MappingProxyType({})
 
 

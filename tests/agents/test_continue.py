@@ -11,7 +11,7 @@ import pytest
 
 from handoff_service.config import Settings
 from handoff_service.core.request.note import OPENING
-from handoff_service.formats.agents.launch import LAUNCHERS
+from handoff_service.formats.agents import LAUNCHERS
 from handoff_service.usecases.common.access import create_key
 from handoff_service.usecases.common.service import Scope, open_service
 from tests.agents.sessions import WRITERS, write_session

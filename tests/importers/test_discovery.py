@@ -10,7 +10,7 @@ import pytest
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
-from handoff_service.formats.agents.discovery import AGENTS, export_log, find_logs
+from handoff_service.formats.discovery import FINDABLE, export_log, find_logs
 from handoff_service.usecases.agents.logs import newest_log
 from tests.importers.reading import SAMPLES, load, records
 
@@ -92,7 +92,7 @@ def test_an_agents_variable_moves_its_folder(home, tmp_path, agent, variable, fo
 
 
 def test_one_agent_may_be_chosen(home):
-    assert [[log.agent for log in find_logs(home, PROJECT, {}, agent)] for agent in AGENTS] == [[a] for a in AGENTS]
+    assert [[log.agent for log in find_logs(home, PROJECT, {}, agent)] for agent in FINDABLE] == [[a] for a in FINDABLE]
     with pytest.raises(HandoffError, match="choose one of claude-code"):
         find_logs(home, PROJECT, {}, "emacs")
 

@@ -1,1 +1,19 @@
-"""The coding agents: where each keeps its logs, how to read them, and how to start it."""
+"""The agents: where each keeps its logs, how to read them, and how to start it.
+
+To add one, write a module or package that exports `AGENT`, and list it in `AGENTS`.
+"""
+
+from handoff_service.formats.agents import claude_code, codex, gemini_cli, opencode, pi
+
+AGENTS = {
+    agent.name: agent
+    for agent in (  # a file belongs to the first that recognises it
+        claude_code.AGENT,
+        codex.AGENT,
+        pi.AGENT,
+        opencode.AGENT,
+        gemini_cli.AGENT,
+    )
+}
+LAUNCHERS = {name: agent.launcher for name, agent in sorted(AGENTS.items()) if agent.launcher}
+AGENT_OVERHEAD = {name: agent.overhead for name, agent in AGENTS.items()}

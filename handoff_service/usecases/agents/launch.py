@@ -15,8 +15,9 @@ from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
 from handoff_service.core.serialise import dump
 from handoff_service.core.text import printable
 from handoff_service.core.thread.unnest import launch_prompt
-from handoff_service.formats.agents.launch import LAUNCHERS, Start, toml_value
-from handoff_service.models.catalog import AGENT_OVERHEAD, resolve_model
+from handoff_service.formats.agents import AGENT_OVERHEAD, LAUNCHERS
+from handoff_service.formats.agents.common.launch import Start, toml_value
+from handoff_service.models.catalog import resolve_model
 from handoff_service.usecases.common.service import new_id
 from handoff_service.usecases.common.target import Target
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Item
-from handoff_service.formats.agents.discovery import AGENTS, FoundLog, export_log, find_logs
+from handoff_service.formats.agents.common.find import FoundLog
+from handoff_service.formats.discovery import FINDABLE, export_log, find_logs
 from handoff_service.formats.importers import read_file
 
-AGENT_NAMES = tuple(AGENTS)
+AGENT_NAMES = FINDABLE
 
 
 def project_logs(agent: str | None = None) -> list[FoundLog]:

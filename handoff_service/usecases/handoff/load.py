@@ -23,7 +23,7 @@ from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.meta import StoredItemMeta, split_instructions
 from handoff_service.core.thread.model import ModelSelection
 from handoff_service.core.thread.projection import system_prompt
-from handoff_service.models.catalog import AGENT_OVERHEAD
+from handoff_service.formats.agents import AGENT_OVERHEAD
 from handoff_service.models.media import measured
 from handoff_service.store import Tx
 from handoff_service.store.record_types import RUNS

@@ -37,7 +37,7 @@ def read(source: Source) -> Log:
     opening = next((record for record in map(section, source.sample(LogInfo(""))) if recognises(record)), {})
     header = opening if opening.get("type") == "session" else {}
     info = LogInfo("pi", label(header.get("id")), cwd=label(header.get("cwd")), model=label(header.get("modelId")))
-    return Log(info, _Reader(Transcript(info, source.limits)).events(source))
+    return Log(info, PiReader(Transcript(info, source.limits)).events(source))
 
 
 def _off_branch(records: Iterable[object]) -> set[int]:
@@ -56,7 +56,9 @@ def _off_branch(records: Iterable[object]) -> set[int]:
     return set(parents)
 
 
-class _Reader:
+class PiReader:
+    """Turns the records of one log into items."""
+
     def __init__(self, out: Transcript) -> None:
         self.out = out
         self._replies = 0

@@ -31,7 +31,7 @@ def read(source: Source) -> Log:
     if header.get("kind") == "subagent":  # some versions give it the id of its parent
         session_id += f"/agent-{label(header.get('startTime'))}"
     info = LogInfo("gemini-cli", session_id, title=label(header.get("summary")))
-    return Log(info, _Reader(Transcript(info, source.limits)).events(source))
+    return Log(info, GeminiCliReader(Transcript(info, source.limits)).events(source))
 
 
 def _writes(records: Iterable[object], info: LogInfo) -> Iterator[tuple[str, object]]:
@@ -59,7 +59,9 @@ def _standing(records: Iterable[object]) -> OrderedDict[str | int, int]:
     return last_writes
 
 
-class _Reader:
+class GeminiCliReader:
+    """Turns the records of one log into items."""
+
     def __init__(self, out: Transcript) -> None:
         self.out = out
 

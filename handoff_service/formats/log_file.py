@@ -6,21 +6,14 @@ from pathlib import Path
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
-from handoff_service.formats.agents import claude_code, codex, gemini_cli, opencode, pi
+from handoff_service.formats.agents import AGENTS
 from handoff_service.formats.parsing.log import FORMATS, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
-from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, section
+from handoff_service.formats.parsing.values import DEFAULT_LIMITS, section
 from handoff_service.formats.wire.reading import history
 
 _RECORDS_TO_TRY = 200
-_FORMATS: tuple[tuple[Callable[[Record], bool], Callable[[Source], Log]], ...] = (
-    (claude_code.recognises, claude_code.read),
-    (codex.recognises, codex.read),
-    (pi.recognises, pi.read),
-    (opencode.recognises, opencode.read),
-    (gemini_cli.recognises, gemini_cli.read),
-    (history.recognises, history.read),
-)
+_READERS = (*((agent.recognises, agent.read) for agent in AGENTS.values()), (history.recognises, history.read))
 
 
 def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, progress: Callable[[float], None] | None = None) -> Log:
@@ -30,7 +23,7 @@ def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, progress: Callable[[f
     values = 0
     for value in chain([source.head], islice(source.sample(trial), _RECORDS_TO_TRY)):
         values += 1
-        for recognises, read in _FORMATS:
+        for recognises, read in _READERS:
             if recognises(section(value)):
                 return read(source)
     no_records = values == 1

@@ -34,10 +34,12 @@ def recognises(record: Record) -> bool:
 def read(source: Source) -> Log:
     session = section(source.head.get("info")) if source.history_key else {}
     info = LogInfo("opencode", label(session.get("id")), label(session.get("title")), label(session.get("directory")))
-    return Log(info, _Reader(Transcript(info, source.limits), session).events(source))
+    return Log(info, OpenCodeReader(Transcript(info, source.limits), session).events(source))
 
 
-class _Reader:
+class OpenCodeReader:
+    """Turns the records of one log into items."""
+
     def __init__(self, out: Transcript, session: Record) -> None:
         self.out = out
         self._version = tuple(map(int, re.findall(r"\d{1,6}", label(session.get("version"))[:40])))

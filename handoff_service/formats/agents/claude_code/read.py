@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from handoff_service.core.thread.items import Attachment, Kind, Status
-from handoff_service.formats.agents.claude_tree import INTERRUPTED, Survey, survey
+from handoff_service.formats.agents.claude_code.tree import INTERRUPTED, Survey, survey
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.markup import inside, opening_tag, without_leading, without_trailing
 from handoff_service.formats.parsing.source import Source
@@ -44,11 +44,13 @@ def recognises(record: Record) -> bool:
 
 def read(source: Source) -> Log:
     found = survey(source.survey())
-    reader = _Reader(Transcript(LogInfo("claude-code", found.session_id), source.limits), found)
+    reader = ClaudeCodeReader(Transcript(LogInfo("claude-code", found.session_id), source.limits), found)
     return Log(reader.out.info, reader.events(source))
 
 
-class _Reader:
+class ClaudeCodeReader:
+    """Turns the records of one log into items."""
+
     def __init__(self, out: Transcript, found: Survey) -> None:
         self.out = out
         self._found = found

@@ -39,7 +39,7 @@ def read(source: Source) -> Log:
     opening = next((record for record in map(section, source.sample(LogInfo(""))) if recognises(record)), {})
     meta = section(opening.get("payload")) if opening.get("type") == "session_meta" else {}
     info = LogInfo("codex", label(meta.get("id")), cwd=label(meta.get("cwd")))
-    return Log(info, _Reader(Transcript(info, source.limits)).events(source))
+    return Log(info, CodexReader(Transcript(info, source.limits)).events(source))
 
 
 def _rolled_back(records: Iterable[object]) -> set[int]:
@@ -63,7 +63,9 @@ def _rolled_back(records: Iterable[object]) -> set[int]:
     return dropped
 
 
-class _Reader:
+class CodexReader:
+    """Turns the records of one log into items."""
+
     def __init__(self, out: Transcript) -> None:
         self.out = out
         self._taken_as_injected: list[str] = []

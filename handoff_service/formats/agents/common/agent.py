@@ -1,0 +1,31 @@
+"""The record that describes one agent."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from handoff_service.formats.agents.common.find import FoundLog, LogSearch
+from handoff_service.formats.agents.common.launch import Launcher
+from handoff_service.formats.parsing.log import Log
+from handoff_service.formats.parsing.source import Source
+from handoff_service.formats.parsing.values import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """All that Handoff knows of one agent or chat product. Only reading its logs is required."""
+
+    name: str
+    """As typed on the command line."""
+    title: str
+    """As its makers write it."""
+    recognises: Callable[[Record], bool]
+    """Whether a file that holds this record is one of its logs."""
+    read: Callable[[Source], Log]
+    find: Callable[[LogSearch], Iterable[FoundLog]] | None = None
+    """Lists a project's logs on this machine."""
+    export: Callable[[FoundLog, Path], Path] | None = None
+    """Writes a session that is not a file of its own into a scratch folder."""
+    launcher: Launcher | None = None
+    overhead: int = 0
+    """The tokens that a new session starts with: the agent's own system prompt and tools."""
