@@ -11,8 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.rpc.codec import decode, encode
-from handoff_service.rpc.route import Route
-from handoff_service.rpc.routes import ROUTES, SERVICES
+from handoff_service.rpc.routes import ROUTES, SERVICES, Route
 from handoff_service.usecases.common.service import Caller, Service
 
 _DECODED_ON_THE_LOOP_BYTES = 32 * 1024

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import monotonic
 from typing import Any
+
+from cachetools import TTLCache
 
 from handoff_service.config.listen import Address
 from handoff_service.core.errors import HandoffError, Reason, missing_extra
-from handoff_service.usecases.common.cache import Lru
 from handoff_service.usecases.common.service import Caller
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
@@ -33,7 +33,7 @@ class Metrics:
         self._used = Histogram("budget_used_ratio", "Tokens used over the budget.", ["view"], buckets=_SHARES, **ours)
         self._omitted = Histogram("omitted_items", "Items left out of a view.", ["view"], buckets=_COUNTS, **ours)
         self._reads = Counter("reads_after_handoff", "Reads of a thread that was handed off.", ["method"], **ours)
-        self._handed_off: Lru[float] = Lru(_REMEMBERED_THREADS)
+        self._handed_off: TTLCache[tuple[str, str], bool] = TTLCache(_REMEMBERED_THREADS, _AFTER_A_HANDOFF_SECONDS)
 
     @contextmanager
     def exposed(self, address: Address) -> Iterator[Address]:
@@ -54,11 +54,10 @@ class Metrics:
 
     def answered(self, method: str, caller: Caller, request: Any, response: Any) -> None:
         if method in _READS:
-            until = self._handed_off.get((caller.tenant, request.thread_id)) or 0
-            if caller.thread_id or monotonic() < until:
+            if caller.thread_id or (caller.tenant, request.thread_id) in self._handed_off:
                 self._reads.labels(method).inc()
         elif method == "PrepareHandoff":
-            self._handed_off.put((caller.tenant, request.thread_id), monotonic() + _AFTER_A_HANDOFF_SECONDS, 1)
+            self._handed_off[caller.tenant, request.thread_id] = True
             self._viewed("handoff", response, response.budget.tokens)
         elif method == "PrepareContext":
             self._viewed("context", response, response.budget.window)

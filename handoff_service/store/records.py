@@ -1,20 +1,18 @@
-"""The records table: every small document that belongs to a thread, on named shelves.
+"""The records table: every small document that belongs to a thread, each of a named type.
 
-One table means that a delete, an export and an import cover a new kind of record without being told about it.
+The column `shelf` holds that name. One table means that a delete, an export and an import cover a new type of record
+without being told about it.
 """
 
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from handoff_service.core.serialise import dump, load
 from handoff_service.store.database import Connection, batches, marks
 
 T = TypeVar("T")
-
-RECORD_TYPES: dict[str, "RecordType[Any]"] = {}
-"""Every shelf that has been declared, by name, so that a restored record can be checked against its type."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,6 @@ class RecordType(Generic[T]):
     record_id: Callable[[T], str]
     topic: Callable[[T], str] = lambda _: ""
     sequence: Callable[[T], int] = lambda _: 0
-
-    def __post_init__(self) -> None:
-        RECORD_TYPES[self.name] = self
 
     def raw(self, value: T) -> "RawRecord":
         body = json.dumps(dump(value), separators=(",", ":"))

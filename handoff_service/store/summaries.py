@@ -1,40 +1,10 @@
 """A thread's summaries, and the cache of what the model wrote on the way to them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from handoff_service.core.summaries.coverage import Summary, outermost
-from handoff_service.store.records import Records, RecordType
-
-_INNER = "inner"
-
-
-@dataclass(frozen=True, slots=True)
-class _StoredSummary:
-    """An `inner` summary was consolidated. It holds again if a cut falls inside the one that took it in."""
-
-    summary: Summary
-    inner: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class CachedReply:
-    """`key` is a hash of the model and of all that it was given."""
-
-    key: str
-    text: str
-    first_position: int
-    last_position: int
-
-
-_SUMMARIES = RecordType(
-    "summary",
-    _StoredSummary,
-    lambda it: it.summary.summary_id,
-    topic=lambda it: _INNER if it.inner else "",
-    sequence=lambda it: it.summary.first_position,
-)
-REPLIES = RecordType("summary_reply", CachedReply, lambda reply: reply.key)
+from handoff_service.store.record_types import INNER, REPLIES, SUMMARIES, StoredSummary
+from handoff_service.store.records import Records
 
 
 class Summaries:
@@ -46,23 +16,21 @@ class Summaries:
 
     async def holding(self) -> list[Summary]:
         """In order. They do not overlap."""
-        return outermost(it.summary for it in await self._records.all(_SUMMARIES, self._key))
+        return outermost(it.summary for it in await self._records.all(SUMMARIES, self._key))
 
     async def all(self) -> list[Summary]:
         """The consolidated ones too."""
-        stored = [it for topic in ("", _INNER) for it in await self._records.all(_SUMMARIES, self._key, topic)]
+        stored = [it for topic in ("", INNER) for it in await self._records.all(SUMMARIES, self._key, topic)]
         return sorted((it.summary for it in stored), key=lambda summary: summary.first_position)
 
     async def change(self, *, put: Sequence[Summary] = (), drop: Sequence[Summary] = ()) -> None:
-        await self._records.delete(_SUMMARIES, self._key, [summary.summary_id for summary in drop])
-        before = {it.summary_id: _StoredSummary(it, inner=True) for it in await self.all()}
-        before |= {it.summary_id: _StoredSummary(it) for it in await self.holding()}
+        await self._records.delete(SUMMARIES, self._key, [summary.summary_id for summary in drop])
+        before = {it.summary_id: StoredSummary(it, inner=True) for it in await self.all()}
+        before |= {it.summary_id: StoredSummary(it) for it in await self.holding()}
         after = {name: it.summary for name, it in before.items()} | {it.summary_id: it for it in put}
         outer = {summary.summary_id for summary in outermost(after.values())}
-        stored = (_StoredSummary(summary, name not in outer) for name, summary in after.items())
-        await self._records.put(
-            _SUMMARIES, self._key, *(it for it in stored if it != before.get(it.summary.summary_id))
-        )
+        stored = (StoredSummary(summary, name not in outer) for name, summary in after.items())
+        await self._records.put(SUMMARIES, self._key, *(it for it in stored if it != before.get(it.summary.summary_id)))
 
     async def invalidate(self, positions: Iterable[int], *, undone: bool) -> None:
         """Drop those that retell changed items. The sole record of pruned items goes only for undone ones."""

@@ -139,3 +139,13 @@ async def test_a_failure_has_its_status_code_and_error_info(api):
     Status.FromString(caught.value.trailing_metadata()["grpc-status-details-bin"]).details[0].Unpack(info)
     assert caught.value.code() is grpc.StatusCode.NOT_FOUND
     assert (info.reason, info.domain, dict(info.metadata)) == ("THREAD_NOT_FOUND", "handoff", {"thread_id": "x"})
+
+
+async def test_a_delete_leaves_no_text_in_the_servers_caches(api):
+    thread = await api.thread(user("Keep this."), assistant("large " * 100_000), user("And?"))
+    await api.PrepareContext(thread_id=thread, target={"model": "gpt-5.5", "format": "openai-chat"})
+    await api.ThreadRead(thread_id=thread, item_id="#2")
+    caches = [api.service.cache._snapshots, api.service.contexts, api.service.large_items]
+    assert [len(cache._values) for cache in caches] == [1, 1, 1]
+    await api.DeleteThread(thread_id=thread)
+    assert [len(cache._values) for cache in caches] == [0, 0, 0]

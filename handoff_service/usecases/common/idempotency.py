@@ -1,7 +1,6 @@
 """Making a write safe to repeat: its result is committed with it, under the request's id."""
 
 import json
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Protocol, TypeVar
 
@@ -9,7 +8,7 @@ from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import dump, load
 from handoff_service.core.text import compact_json
 from handoff_service.store import Tx
-from handoff_service.store.records import RecordType
+from handoff_service.store.record_types import SAVED_RESPONSES, SavedResponse
 
 T = TypeVar("T")
 
@@ -19,18 +18,11 @@ class Repeatable(Protocol):
     def request_id(self) -> str: ...
 
 
-@dataclass(frozen=True, slots=True)
-class _Kept:
-    request_id: str
-    fingerprint: str
-    response_json: str
-
-
-_RECEIPTS = RecordType("receipt", _Kept, lambda kept: kept.request_id)
-
-
 class IdempotencyRecord:
-    """Does nothing for a request without an id. Ids are the thread's own, and last as long as it does."""
+    """Saves a write's response under its `request_id`, so that a retry gets the same one.
+
+    It does nothing for a request without an id. Ids are the thread's own, and last as long as it does.
+    """
 
     def __init__(self, request: Repeatable) -> None:
         self._id = request.request_id
@@ -38,7 +30,7 @@ class IdempotencyRecord:
         self._fingerprint = blake2b(content.encode(), digest_size=16).hexdigest()
 
     async def replay(self, tx: Tx, thread_key: int, cls: type[T]) -> T | None:
-        kept = await tx.records.get(_RECEIPTS, thread_key, self._id)
+        kept = await tx.records.get(SAVED_RESPONSES, thread_key, self._id)
         if kept is None:
             return None
         try:
@@ -51,6 +43,6 @@ class IdempotencyRecord:
 
     async def keep(self, tx: Tx, thread_key: int, response: T) -> T:
         if self._id:
-            kept = _Kept(self._id, self._fingerprint, compact_json(dump(response)))
-            await tx.records.put(_RECEIPTS, thread_key, kept)
+            kept = SavedResponse(self._id, self._fingerprint, compact_json(dump(response)))
+            await tx.records.put(SAVED_RESPONSES, thread_key, kept)
         return response

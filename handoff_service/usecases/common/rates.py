@@ -2,16 +2,19 @@
 
 import math
 
+from cachetools import LRUCache
+
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.usecases.common.cache import Lru
 
 _REMEMBERED_KEYS = 50_000
 
 
 class Rates:
+    """The rate limiter: a token bucket for each API key."""
+
     def __init__(self, calls_per_minute: int) -> None:
         self._limit = calls_per_minute
-        self._buckets: Lru[tuple[float, float]] = Lru(_REMEMBERED_KEYS)
+        self._buckets: LRUCache[str, tuple[float, float]] = LRUCache(_REMEMBERED_KEYS)
 
     def spend(self, key_id: str, clock: float) -> None:
         """Count a call at `clock` seconds, or refuse it. A refusal costs the key nothing."""
@@ -26,4 +29,4 @@ class Rates:
                 limit=self._limit,
                 retry_after_seconds=seconds,
             )
-        self._buckets.put(key_id, (left - 1, clock), 1)
+        self._buckets[key_id] = (left - 1, clock)

@@ -10,7 +10,7 @@ from enum import StrEnum
 from handoff_service.config import Settings
 from handoff_service.core.thread.items import Item
 from handoff_service.store import Store, open_store
-from handoff_service.usecases.common.cache import Lru, MetaCache
+from handoff_service.usecases.common.cache import MetaCache, ThreadCache
 from handoff_service.usecases.common.jobs import Jobs
 from handoff_service.usecases.common.rates import Rates
 
@@ -18,6 +18,8 @@ DEFAULT_TENANT = "default"
 
 
 class Scope(StrEnum):
+    """A right that an API key can have."""
+
     READ = "read"
     WRITE = "write"
     DELETE = "delete"
@@ -25,7 +27,7 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """With a `thread_id`, the caller holds a read token for that thread alone."""
+    """Who makes a call, and what they may do. With a `thread_id`, they hold a read token for that thread alone."""
 
     tenant: str = DEFAULT_TENANT
     scopes: frozenset[Scope] = frozenset(Scope)
@@ -34,6 +36,8 @@ class Caller:
 
 
 class Service:
+    """The running service's shared parts: its store, settings, background jobs, rate limits and caches."""
+
     def __init__(self, store: Store, settings: Settings, jobs: Jobs) -> None:
         self.store = store
         self.settings = settings
@@ -41,8 +45,15 @@ class Service:
         self.rates = Rates(settings.limits.calls_per_minute)
         self.cache = MetaCache(settings.cache_bytes)
         # By thread and model: the items, by position and revision, and the token counts of its last context.
-        self.contexts: Lru[tuple[dict[tuple[int, int], Item], dict[str, int]]] = Lru(settings.cache_bytes // 2)
-        self.large_items: Lru[tuple[Item, str]] = Lru(settings.cache_bytes // 4)
+        self.contexts: ThreadCache[tuple[dict[tuple[int, int], Item], dict[str, int]]] = ThreadCache(
+            settings.cache_bytes // 2
+        )
+        self.large_items: ThreadCache[tuple[Item, str]] = ThreadCache(settings.cache_bytes // 4)
+
+    def forget(self, thread_key: int) -> None:
+        """Drop all that this process has cached of a thread, once some of its text was deleted."""
+        for cache in (self.cache, self.contexts, self.large_items):
+            cache.forget(thread_key)
 
 
 @asynccontextmanager

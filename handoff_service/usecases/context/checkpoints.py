@@ -15,6 +15,7 @@ from handoff_service.formats.parsing.values import check_depth, section, total
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
+from handoff_service.store.record_types import CHECKPOINTS, StoredCheckpoint
 from handoff_service.store.threads import ThreadRow
 from handoff_service.summarisers.calls import failure
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
@@ -23,7 +24,6 @@ from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.choose import Chosen, choose
 from handoff_service.usecases.context.messages import PrepareContext
-from handoff_service.usecases.context.records import CHECKPOINTS, StoredCheckpoint
 from handoff_service.usecases.context.replay import deferred_tools, identity_of, is_overtaken
 from handoff_service.usecases.summaries.archive import archive
 from handoff_service.usecases.summaries.breaker import counted

@@ -14,10 +14,10 @@ from handoff_service.core.context.model_state import ModelState
 from handoff_service.core.context.render import ContextInput, RenderedContext, assemble
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
+from handoff_service.store.record_types import StoredCompactionPoint
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.load import LoadedContext, gather
 from handoff_service.usecases.context.messages import PrepareContext
-from handoff_service.usecases.context.records import StoredCompactionPoint
 from handoff_service.usecases.context.replay import continuity_break
 from handoff_service.usecases.context.states import may_have_state, own_states, remembered
 

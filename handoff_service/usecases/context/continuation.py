@@ -6,13 +6,13 @@ from functools import partial
 from handoff_service.core.context.continuation import FOLLOW_UP_PROMPT, Continuation, answered_turn
 from handoff_service.core.errors import invalid
 from handoff_service.store.pruning import hold_thread
+from handoff_service.store.record_types import CUTS, MODEL_STATES
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.choose import standing, with_loaded
 from handoff_service.usecases.context.load import LoadedContext
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.prepare import is_current
-from handoff_service.usecases.context.records import CUTS, MODEL_STATES
 
 
 @dataclass(frozen=True, slots=True)

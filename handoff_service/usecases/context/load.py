@@ -24,13 +24,12 @@ from handoff_service.core.thread.projection import system_prompt
 from handoff_service.formats.wire.common.rules import rules_for
 from handoff_service.models.media import measured
 from handoff_service.store import Tx
-from handoff_service.store.record_types import DELIVERIES, PROVIDER_THREADS
+from handoff_service.store.record_types import CUTS, DELIVERIES, MODEL_STATES, PROVIDER_THREADS, StoredCompactionPoint
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import budget_warnings, resolve_target
 from handoff_service.usecases.context.cache import ContextCache
 from handoff_service.usecases.context.messages import PrepareContext
-from handoff_service.usecases.context.records import CUTS, MODEL_STATES, StoredCompactionPoint
 from handoff_service.usecases.context.replay import Replay, find_replay
 from handoff_service.usecases.knowledge.notes import project_notes
 from handoff_service.usecases.summaries.stored import summary_blocks

@@ -10,11 +10,11 @@ from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import PRIVATE_KINDS, Kind
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
+from handoff_service.store.record_types import CUTS, MODEL_STATES, StoredCompactionPoint
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.choose import Chosen, choose
 from handoff_service.usecases.context.load import LoadedContext
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
-from handoff_service.usecases.context.records import CUTS, MODEL_STATES, StoredCompactionPoint
 from handoff_service.usecases.summaries.background import summarise_if_due
 from handoff_service.usecases.summaries.model import has_summariser
 

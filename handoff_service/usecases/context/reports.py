@@ -14,6 +14,7 @@ from handoff_service.formats.wire.reading import usage
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.overflow import ErrorVerdict, classify_error
 from handoff_service.store.pruning import hold_thread
+from handoff_service.store.record_types import MODEL_STATES
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import parse_json
@@ -21,7 +22,6 @@ from handoff_service.usecases.context.choose import choose, too_large
 from handoff_service.usecases.context.load import check_request
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
 from handoff_service.usecases.context.prepare import prepare_context
-from handoff_service.usecases.context.records import MODEL_STATES
 
 # Anthropic's reader serves OpenAI Responses too, which has no cache fields beside `input_tokens`.
 _USAGE_READERS = (usage.openai_chat, usage.anthropic, usage.gemini, usage.bedrock)

@@ -14,7 +14,7 @@ from handoff_service.core.text import compact_json, one_line
 from handoff_service.core.thread.items import Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
 from handoff_service.store import Tx
-from handoff_service.store.records import RecordType
+from handoff_service.store.record_types import SOURCES, ImportedSource
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
@@ -50,17 +50,6 @@ class Imported:
     warnings: tuple[str, ...] = ()
     provider_thread_id: str = ""
     tool_definitions_json: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class _Source:
-    """A log that a thread holds, as far as the item `tip_id`."""
-
-    source_id: str
-    tip_id: str
-
-
-_SOURCES = RecordType("source", _Source, lambda source: source.source_id)
 
 
 async def import_log(service: Service, caller: Caller, chunks: AsyncIterator[ImportChunk]) -> AsyncIterator[Imported]:
@@ -165,7 +154,7 @@ async def _surprises(
 
 async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bool:
     """A message list has no id, and many start alike. It is the same one only if it holds all that was imported."""
-    source = await tx.records.get(_SOURCES, row.key, _source_id(staged))
+    source = await tx.records.get(SOURCES, row.key, _source_id(staged))
     if source is None or not source.tip_id:
         return source is not None
     async for page in spool.pages():
@@ -182,7 +171,7 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
 
 async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: ImportProgress) -> Imported:
     tx, row, info = writer.tx, writer.row, staged.info
-    source = await tx.records.get(_SOURCES, row.key, _source_id(staged))
+    source = await tx.records.get(SOURCES, row.key, _source_id(staged))
     # A session's log that lacks the last item imported from it is on another branch, or is an older copy.
     parted = bool(staged.provider_thread_id and source and source.tip_id and not await _holds(spool, source.tip_id))
     added = updated = rolled_back = last_shared = 0
@@ -213,7 +202,7 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
         warnings.append("the thread already holds a later state of this log, and keeps it")
     else:
         rewound = await _left_behind(writer, staged, last_shared) if parted else []
-        await tx.records.put(_SOURCES, row.key, _Source(_source_id(staged), staged.tip_id))
+        await tx.records.put(SOURCES, row.key, ImportedSource(_source_id(staged), staged.tip_id))
         await _note_session(writer, staged)
     if rewound:
         await writer.undo(rewound)

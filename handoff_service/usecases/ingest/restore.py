@@ -16,7 +16,7 @@ from handoff_service.core.serialise import RecordError, load
 from handoff_service.core.thread.model import Thread
 from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
 from handoff_service.store import Tx
-from handoff_service.store.records import RECORD_TYPES
+from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.staging import Spool
 from handoff_service.usecases.ingest.writer import packed

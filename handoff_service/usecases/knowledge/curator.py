@@ -1,7 +1,7 @@
 """The curator: the summariser's model reads a thread's messages, never its tool output, and proposes entries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 
@@ -17,7 +17,7 @@ from handoff_service.store import Tx
 from handoff_service.store.items import within_bytes
 from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.pruning import hold_thread
-from handoff_service.store.records import RecordType
+from handoff_service.store.record_types import CURATOR_PROGRESS, CuratorProgress
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, KnowledgeEditor, open_editor
@@ -30,18 +30,6 @@ _REPLY_TOKENS = 2_000
 _MOST_CALLS = 10
 _MOST_MESSAGES = 400
 _MOST_BAD_REPLIES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class _Progress:
-    """Messages up to position `read` are done. The last run began when the thread ended at `tried`."""
-
-    read: int = 0
-    tried: int = 0
-    bad_replies: int = 0
-
-
-_PROGRESS = RecordType("curator", _Progress, lambda _: "progress")
 
 
 def curate_if_due(service: Service, caller: Caller, row: ThreadRow) -> None:
@@ -73,7 +61,7 @@ class _Curator:
     def __init__(self, service: Service, caller: Caller, row: ThreadRow) -> None:
         self._service, self._caller, self._row = service, caller, row
         self._model = choose_model(service)
-        self._progress = _Progress()
+        self._progress = CuratorProgress()
         self.changes = EntryChanges()
 
     async def run(self) -> None:
@@ -106,7 +94,7 @@ class _Curator:
         prompt, shown = await anyio.to_thread.run_sync(
             curation.proposing_prompt, messages, known, model.counter(), model.prompt_tokens
         )
-        done = _Progress(max(shown), self._progress.tried)
+        done = CuratorProgress(max(shown), self._progress.tried)
         reply = await model.ask(service, row, curation.PROPOSING, prompt, _REPLY_TOKENS)
         try:
             proposals = parse_reply(Proposal, reply)
@@ -175,9 +163,9 @@ class _Curator:
                     await editor.delete(part)
                 await editor.update(parts[-1].reworded(wording, Author.CURATOR))
 
-    async def _save(self, tx: Tx, progress: _Progress) -> None:
+    async def _save(self, tx: Tx, progress: CuratorProgress) -> None:
         await hold_thread(tx.connection, self._row.key)
-        await tx.records.put(_PROGRESS, self._row.key, progress)
+        await tx.records.put(CURATOR_PROGRESS, self._row.key, progress)
         self._progress = progress
 
     def _set_aside(self, title: str, reason: str) -> None:
@@ -188,7 +176,7 @@ def _job(row: ThreadRow) -> str:
     return f"curate/{row.key}"
 
 
-async def _progress(tx: Tx, row: ThreadRow) -> _Progress:
+async def _progress(tx: Tx, row: ThreadRow) -> CuratorProgress:
     """A fork's inherited messages are its parent's to curate."""
     start = row.thread.fork_position or 0
-    return await tx.records.get(_PROGRESS, row.key, "progress") or _Progress(start, start)
+    return await tx.records.get(CURATOR_PROGRESS, row.key, "progress") or CuratorProgress(start, start)

@@ -3,31 +3,18 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 
 from handoff_service.config.summaries import BreakerSettings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
-from handoff_service.store.records import RecordType
+from handoff_service.store.record_types import MODEL_CALLS, ModelCalls
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Service
 
 _HOUR = 3600
-
-
-@dataclass(frozen=True, slots=True)
-class _Calls:
-    """Times are seconds since the epoch. `failures` counts those since the last success."""
-
-    hour_start: float = 0.0
-    calls: int = 0
-    failures: int = 0
-    failure_time: float = 0.0
-
-
-_CALLS = RecordType("model_calls", _Calls, lambda _: "calls")
 
 
 @asynccontextmanager
@@ -38,7 +25,7 @@ async def counted(service: Service, row: ThreadRow) -> AsyncIterator[None]:
         state = await _load(tx, row)
         if error := _refusal(state, service.settings.summaries.breaker):
             raise error
-        await tx.records.put(_CALLS, row.key, replace(state, calls=state.calls + 1))
+        await tx.records.put(MODEL_CALLS, row.key, replace(state, calls=state.calls + 1))
     try:
         yield
     except HandoffError:
@@ -53,8 +40,8 @@ async def is_resting(tx: Tx, row: ThreadRow, limits: BreakerSettings) -> bool:
     return _refusal(await _load(tx, row), replace(limits, failures_in_a_row=1)) is not None
 
 
-async def _load(tx: Tx, row: ThreadRow) -> _Calls:
-    state = await tx.records.get(_CALLS, row.key, "calls") or _Calls()
+async def _load(tx: Tx, row: ThreadRow) -> ModelCalls:
+    state = await tx.records.get(MODEL_CALLS, row.key, "calls") or ModelCalls()
     return state if time.time() < state.hour_start + _HOUR else replace(state, hour_start=time.time(), calls=0)
 
 
@@ -63,10 +50,10 @@ async def _note_outcome(service: Service, row: ThreadRow, *, failed: bool) -> No
         await hold_thread(tx.connection, row.key)
         state = await _load(tx, row)
         failures, failure_time = (state.failures + 1, time.time()) if failed else (0, 0.0)
-        await tx.records.put(_CALLS, row.key, replace(state, failures=failures, failure_time=failure_time))
+        await tx.records.put(MODEL_CALLS, row.key, replace(state, failures=failures, failure_time=failure_time))
 
 
-def _refusal(state: _Calls, limits: BreakerSettings) -> HandoffError | None:
+def _refusal(state: ModelCalls, limits: BreakerSettings) -> HandoffError | None:
     if state.calls >= limits.calls_per_hour:
         cause, until = f"has had its {state.calls} model calls for this hour", state.hour_start + _HOUR
     elif state.failures >= limits.failures_in_a_row:

@@ -11,10 +11,10 @@ from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.store import Tx, pruning
 from handoff_service.store.packing import PackedItem
+from handoff_service.store.record_types import CUTS
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service, now
-from handoff_service.usecases.context.records import CUTS
 from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.summaries.archive import archive
 
@@ -64,6 +64,7 @@ async def prune_thread(service: Service, caller: Caller, request: PruneThread) -
             await tx.records.delete(CUTS, row.key, [kept.shape for kept in await tx.records.all(CUTS, row.key)])
         starts = [summary.first_position for summary in due]
         await summaries.change(put=[replace(it, pruned=True) for it in await summaries.all() if it.covers_any(starts)])
+    service.forget(row.key)
     return replace(pruned, archive_files=files)
 
 

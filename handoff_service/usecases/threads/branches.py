@@ -11,8 +11,7 @@ from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import Run, RunStatus, Thread
 from handoff_service.store import Tx
 from handoff_service.store.packing import PackedItem
-from handoff_service.store.record_types import REWINDS, RUNS
-from handoff_service.store.records import RecordType
+from handoff_service.store.record_types import ORIGIN, REWINDS, RUNS, ForkOrigin
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
@@ -59,16 +58,6 @@ class RolledBack:
     superseded_handoff_ids: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class _Origin:
-    """On a fork: when its parent was made, which tells that thread from a later one with the same id."""
-
-    parent_create_time: str
-
-
-_ORIGIN = RecordType("origin", _Origin, lambda _: "origin")
-
-
 async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThread:
     """The fork is a copy, so it outlives its parent and is read and searched like any other thread."""
     idempotency = IdempotencyRecord(request)
@@ -92,7 +81,7 @@ async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThr
         await tx.items.copy(parent.key, fork.key, position)
         await tx.records.put(RUNS, fork.key, *runs)
         await Summaries(tx.records, parent.key).copy_to(fork.key, position)
-        await tx.records.put(_ORIGIN, fork.key, _Origin(str(parent.thread.create_time)))
+        await tx.records.put(ORIGIN, fork.key, ForkOrigin(str(parent.thread.create_time)))
         return await idempotency.keep(tx, parent.key, OneThread(fork.thread))
 
 
@@ -106,7 +95,7 @@ async def merge_back(service: Service, caller: Caller, request: MergeBack) -> Me
         if fork.thread.fork_position is None:
             raise HandoffError(Reason.NOT_A_FORK, f"thread {request.thread_id!r} is not a fork: name the fork")
         parent = await tx.threads.lock(caller.tenant, fork.thread.parent_thread_id)
-        if await tx.records.get(_ORIGIN, fork.key, "origin") != _Origin(str(parent.thread.create_time)):
+        if await tx.records.get(ORIGIN, fork.key, "origin") != ForkOrigin(str(parent.thread.create_time)):
             raise HandoffError(Reason.THREAD_NOT_FOUND, "this fork's parent was deleted: carry on in the fork")
         writer = ThreadWriter(tx, parent, limits)
         merged = await _merge(writer, fork, await in_place_of_pruned(tx, fork), limits)

@@ -122,7 +122,7 @@ async def delete_thread(service: Service, caller: Caller, request: NamedThread) 
     async with service.store.write() as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
         await tx.threads.delete(row)
-    service.cache.drop(row)
+    service.forget(row.key)
     if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
         await anyio.to_thread.run_sync(remove_handoff_files, request.thread_id)
 
