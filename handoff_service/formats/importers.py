@@ -3,9 +3,9 @@
 from handoff_service.formats.log_file import read_file
 from handoff_service.formats.parsing.log import Log, LogInfo
 from handoff_service.formats.parsing.results import is_orphan_result, with_result
-from handoff_service.formats.wire.reading.definitions import read_tools
-from handoff_service.formats.wire.reading.history import read_value
-from handoff_service.formats.wire.reading.response import read_response
+from handoff_service.formats.wire.definitions import read_tools
+from handoff_service.formats.wire.history import read_value
+from handoff_service.formats.wire.response import read_response
 
 __all__ = [
     "Log",

@@ -10,7 +10,7 @@ from handoff_service.formats.agents import AGENTS
 from handoff_service.formats.parsing.log import FORMATS, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.values import DEFAULT_LIMITS, section
-from handoff_service.formats.wire.reading import history
+from handoff_service.formats.wire import history
 
 _RECORDS_TO_TRY = 200
 _READERS = (*((agent.recognises, agent.read) for agent in AGENTS.values()), (history.recognises, history.read))

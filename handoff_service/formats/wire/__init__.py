@@ -1,4 +1,7 @@
-"""Renders a conversation as a provider's request: one normaliser, a table of rules, and a module for each format."""
+"""Providers' request and response formats: one package each, listed in `table`.
+
+`history`, `response` and `definitions` read any of them. This module writes a conversation as a request in one.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,21 +9,13 @@ from typing import Any
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Conversation, RenderedRequest, Renderer, ToolDefinition
 from handoff_service.core.thread.items import ToolCall
-from handoff_service.formats.wire import anthropic, bedrock, gemini, openai_chat, openai_responses, text
 from handoff_service.formats.wire.common.normalise import declare, normalise, result_text
-from handoff_service.formats.wire.common.rules import FORMATS, check_format, rules_for
-from handoff_service.formats.wire.common.turns import FormatWriter, ToolResult
+from handoff_service.formats.wire.common.turns import ToolResult
+from handoff_service.formats.wire.table import WIRE_FORMATS, rules_for, wire_format
 
-__all__ = ["FORMATS", "has_tools", "render_tools", "renderer", "tool_result"]
+__all__ = ["FORMATS", "has_tools", "render_tools", "renderer", "rules_for", "tool_result", "wire_format"]
 
-_WRITERS: dict[str, FormatWriter] = {
-    "openai-responses": openai_responses,
-    "openai-chat": openai_chat,
-    "anthropic": anthropic,
-    "gemini": gemini,
-    "bedrock": bedrock,
-    "text": text,
-}
+FORMATS = tuple(WIRE_FORMATS)
 
 
 def renderer(format: str, profile: ModelProfile) -> Renderer:
@@ -28,7 +23,7 @@ def renderer(format: str, profile: ModelProfile) -> Renderer:
 
     def render(conversation: Conversation) -> RenderedRequest:
         request, not_carried = normalise(conversation, rules)
-        return RenderedRequest(_WRITERS[format].payload(request), not_carried)
+        return RenderedRequest(wire_format(format).writer.payload(request), not_carried)
 
     return render
 
@@ -41,10 +36,9 @@ def has_tools(format: str, profile: ModelProfile) -> bool:
 def render_tools(format: str, profile: ModelProfile, tools: Sequence[ToolDefinition]) -> list[dict[str, Any]]:
     """The request's list of tools: `tools`, or Bedrock's `toolConfig.tools`."""
     declared, _ = declare(tools, rules_for(format, profile))
-    return _WRITERS[format].tools(declared) if declared else []
+    return wire_format(format).writer.tools(declared) if declared else []
 
 
 def tool_result(format: str, call: ToolCall, text: str, is_error: bool = False) -> dict[str, Any]:
     """The message that answers a call which the target has just made, under the target's own id and name."""
-    check_format(format)
-    return _WRITERS[format].answer(ToolResult(call.call_id, call.name, result_text(text, is_error), is_error))
+    return wire_format(format).writer.answer(ToolResult(call.call_id, call.name, result_text(text, is_error), is_error))

@@ -21,7 +21,7 @@ from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.core.thread.model import Usage
 from handoff_service.core.thread.projection import system_prompt
-from handoff_service.formats.wire.common.rules import rules_for
+from handoff_service.formats.wire import rules_for
 from handoff_service.models.media import measured
 from handoff_service.store import Tx
 from handoff_service.store.record_types import CUTS, DELIVERIES, MODEL_STATES, PROVIDER_THREADS, StoredCompactionPoint

@@ -10,7 +10,7 @@ from handoff_service.core.context.checkpoint import fingerprint
 from handoff_service.core.context.model_state import ModelState, after_overflow
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.formats.parsing.values import first, section
-from handoff_service.formats.wire.reading import usage
+from handoff_service.formats.wire.response import read_usage
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.overflow import ErrorVerdict, classify_error
 from handoff_service.store.pruning import hold_thread
@@ -22,9 +22,6 @@ from handoff_service.usecases.context.choose import choose, too_large
 from handoff_service.usecases.context.load import check_request
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
 from handoff_service.usecases.context.prepare import prepare_context
-
-# Anthropic's reader serves OpenAI Responses too, which has no cache fields beside `input_tokens`.
-_USAGE_READERS = (usage.openai_chat, usage.anthropic, usage.gemini, usage.bedrock)
 
 _OVERFLOWED_AGAIN = (
     "this request overflowed again after it was cut: give the model's real window and all of its tools,"
@@ -137,6 +134,6 @@ def _input_tokens(usage_json: str) -> int:
         return 0
     value = section(parse_json(usage_json, "usage_json"))
     counts = section(first(value, "usage", "usageMetadata", "usage_metadata")) or value
-    if tokens := next(filter(None, (read(counts)[0] for read in _USAGE_READERS)), 0):
+    if tokens := read_usage(counts)[0]:
         return tokens
     raise invalid("usage_json has no count of input tokens: give a provider's usage object, or input_tokens")

@@ -10,10 +10,10 @@ from handoff_service.formats.parsing.markup import inside, opening_tag, without_
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import Record, first, label, mapping, moment, section, sequence, text
-from handoff_service.formats.wire.reading import usage
-from handoff_service.formats.wire.reading.blocks import Content
-from handoff_service.formats.wire.reading.media import attachment
-from handoff_service.formats.wire.reading.outputs import tool_output
+from handoff_service.formats.wire import wire_format
+from handoff_service.formats.wire.common.attachments import attachment
+from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.history import read_content
 
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # weakest first
 _BOOKKEEPING = frozenset(
@@ -96,11 +96,11 @@ class ClaudeCodeReader:
             self._last_line = record
             out.info.model = model or out.info.model
             out.start_reply(_reply_id(record))
-            Content(out, Kind.ASSISTANT_MESSAGE, set()).read(message.get("content"))
+            read_content(out, Kind.ASSISTANT_MESSAGE, message.get("content"))
 
     def _report_usage(self) -> None:
         line, self._last_line = self._last_line, {}
-        occupancy = usage.anthropic(section(section(line.get("message")).get("usage")))
+        occupancy = wire_format("anthropic").read_usage(section(section(line.get("message")).get("usage")))
         self.out.turn(_reply_id(line), *occupancy, moment(line.get("timestamp")))
 
     def _say(self, said: str, files: tuple[Attachment, ...] = (), kind: Kind = Kind.USER_MESSAGE) -> None:

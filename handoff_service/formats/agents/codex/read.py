@@ -9,11 +9,11 @@ from handoff_service.formats.parsing.markup import inside, opening_tag, without_
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import Record, label, mapping, moment, section, sequence, text, total
-from handoff_service.formats.wire.reading import usage
-from handoff_service.formats.wire.reading.blocks import Content
-from handoff_service.formats.wire.reading.media import attachment
-from handoff_service.formats.wire.reading.outputs import TEXT_BLOCKS
-from handoff_service.formats.wire.reading.response_items import read_item
+from handoff_service.formats.wire import wire_format
+from handoff_service.formats.wire.common.attachments import attachment
+from handoff_service.formats.wire.common.outputs import TEXT_BLOCKS
+from handoff_service.formats.wire.history import read_content
+from handoff_service.formats.wire.openai_responses.read import read_item
 
 _TYPES = frozenset({"session_meta", "turn_context", "response_item", "event_msg", "compacted"})
 _INJECTED_TAGS = frozenset(
@@ -111,7 +111,7 @@ class CodexReader:
         if kind != "message":
             read_item(out, kind, item)
         elif role == "assistant":
-            Content(out, Kind.ASSISTANT_MESSAGE, set()).read(item.get("content"))
+            read_content(out, Kind.ASSISTANT_MESSAGE, item.get("content"))
         elif role == "user":
             texts: list[str] = []
             files: list[Attachment] = []
@@ -172,7 +172,7 @@ class CodexReader:
             self._report_usage()
             self._last_counts = counts
             self._turns += 1
-            request, used = usage.openai_responses(last)
+            request, used = wire_format("openai-responses").read_usage(last)
             used = used or total(last, "total_tokens")  # after a compaction, only the total is filled
             turn_id = f"{self.out.info.session_id}/{self._turns}"
             window = total(report, "model_context_window")

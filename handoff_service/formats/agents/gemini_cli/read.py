@@ -9,8 +9,8 @@ from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import Record, label, mapping, moment, section, sequence, text, total
-from handoff_service.formats.wire.reading.media import attachment
-from handoff_service.formats.wire.reading.outputs import function_response
+from handoff_service.formats.wire.common.attachments import attachment
+from handoff_service.formats.wire.gemini.read import function_response
 
 _REFERENCED_FILES = "--- Content from referenced files ---"
 _INJECTED = ("System: Please continue.", "<session_context>")

@@ -20,7 +20,7 @@ from handoff_service.formats.parsing.values import (
     text,
     total,
 )
-from handoff_service.formats.wire.reading.media import attachment
+from handoff_service.formats.wire.common.attachments import attachment
 
 _BOOKKEEPING = frozenset({"step-start", "step-finish", "patch", "snapshot", "compaction", "agent", "retry"})
 _REASONING_APART_SINCE = (1, 4)  # before this version, the count of output includes reasoning

@@ -18,8 +18,8 @@ from handoff_service.formats.parsing.values import (
     text,
     total,
 )
-from handoff_service.formats.wire.reading.blocks import Content
-from handoff_service.formats.wire.reading.outputs import tool_output
+from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.history import read_content
 
 _BOOKKEEPING = frozenset({"session", "thinking_level_change", "label", "custom", "custom_message"})
 _INJECTED_ROLES = frozenset({"custom", "hookMessage", "system"})
@@ -85,7 +85,7 @@ class PiReader:
     def _message(self, message: Record, record: Record) -> None:
         out, role = self.out, text(message.get("role"))
         if role == "user":
-            Content(out, Kind.USER_MESSAGE, set()).read(message.get("content"))
+            read_content(out, Kind.USER_MESSAGE, message.get("content"))
         elif role == "assistant":
             self._assistant(message, record)
         elif role == "toolResult":

@@ -1,1 +1,1 @@
-"""What the wire formats share."""
+"""What the wire formats share: the reading loop, the normaliser, and the types that a format fills in."""

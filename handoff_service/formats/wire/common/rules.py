@@ -1,4 +1,4 @@
-"""What each wire format, model family and chat template demands of a request, as data."""
+"""What a target demands of a request, as data, and the rules of the chat templates that any format may carry."""
 
 import re
 from collections.abc import Mapping
@@ -11,9 +11,7 @@ from handoff_service.core.errors import invalid
 
 PDF = "application/pdf"
 _IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
-_GEMINI_IMAGES = frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif"})
-_WEB = ("https://", "http://")
-_SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand-in for a call that Gemini did not make
+WEB = ("https://", "http://")
 
 
 class Mixing(Enum):
@@ -26,6 +24,8 @@ class Mixing(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """What one target demands of a request. The defaults suit most formats."""
+
     format: str
     has_roles: bool = True
     has_system: bool = True
@@ -44,91 +44,30 @@ class Rules:
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
     # Attachments: the media types taken, and how the links that the provider can fetch begin.
     media_types: frozenset[str] = _IMAGES | {PDF}
-    image_links: tuple[str, ...] = _WEB
-    pdf_links: tuple[str, ...] = _WEB
+    image_links: tuple[str, ...] = WEB
+    pdf_links: tuple[str, ...] = WEB
 
-
-_FORMATS = {
-    rules.format: rules
-    for rules in (
-        Rules(
-            "openai-responses",
-            call_id=re.compile(r"[!-~]{1,64}"),
-            has_error_flag=False,
-            user_after_results=True,
-            has_strict_tools=True,
-            state_stands_alone=True,
-        ),
-        Rules(
-            "openai-chat",
-            call_id=re.compile(r"[!-~]{1,40}"),
-            has_error_flag=False,
-            user_after_results=True,
-            has_strict_tools=True,
-            pdf_links=(),
-        ),
-        Rules("anthropic", state_opens_turn=True),
-        Rules(
-            "gemini",
-            tool_name=re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"),
-            unsigned_call={"thoughtSignature": _SKIP_SIGNATURE},
-            media_types=_GEMINI_IMAGES | {PDF},
-            image_links=(*_WEB, "gs://"),
-            pdf_links=(*_WEB, "gs://"),
-        ),
-        Rules(
-            "bedrock",
-            call_id=re.compile(r"[a-zA-Z0-9_.:-]{1,64}"),
-            has_error_flag=False,
-            text_with_calls=Mixing.WHEN_SIGNED,
-            calls_need_tools=True,
-            state_opens_turn=True,
-            image_links=("s3://",),
-            pdf_links=("s3://",),
-        ),
-        Rules("text", has_roles=False, has_system=False, has_tools=False, media_types=frozenset()),
-    )
-}
 
 _ALTERNATING: dict[str, Any] = {"text_with_calls": Mixing.NEVER, "user_after_results": False}
-_MISTRAL = _ALTERNATING | {"call_id": re.compile(r"[a-zA-Z0-9]{9}")}
+MISTRAL = _ALTERNATING | {"call_id": re.compile(r"[a-zA-Z0-9]{9}")}
 _GEMMA = _ALTERNATING | {"has_system": False, "has_tools": False}
 
 _TEMPLATES: dict[str, dict[str, Any]] = {
     "": {},
-    "mistral": _MISTRAL,
+    "mistral": MISTRAL,
     "gemma": _GEMMA,
     "qwen": {},  # one leading system message and a user turn, which every request has
-    "strict": _MISTRAL | _GEMMA,
+    "strict": MISTRAL | _GEMMA,
 }
 
-# Keyed by format and vendor, which is a family's first word.
-_VENDORS: dict[tuple[str, str], dict[str, Any]] = {
-    ("openai-chat", "deepseek"): {"unsigned_reply": {"reasoning_content": ""}},
-    ("openai-chat", "gemini"): {"unsigned_call": {"extra_content": {"google": {"thought_signature": _SKIP_SIGNATURE}}}},
-    ("openai-chat", "mistral"): _MISTRAL,
-    ("bedrock", "mistral"): _MISTRAL,
-    ("bedrock", "claude"): {"has_error_flag": True, "call_id": _FORMATS["anthropic"].call_id},
-    ("bedrock", "nova"): {"has_error_flag": True},
-}
 
-FORMATS = tuple(_FORMATS)
-
-
-def check_format(format: str) -> None:
-    if format not in _FORMATS:
-        raise invalid(f"unknown format {format!r}: use one of {', '.join(FORMATS)}", format=format)
-
-
-def rules_for(format: str, profile: ModelProfile) -> Rules:
-    """The format's rules, narrowed by the model's vendor, its chat template and the media that it takes."""
-    check_format(format)
+def narrowed(base: Rules, vendors: Mapping[str, Mapping[str, Any]], profile: ModelProfile) -> Rules:
+    """A format's rules, narrowed by the model's vendor, its chat template and the media that it takes."""
     if profile.template not in _TEMPLATES:
         known = ", ".join(filter(None, _TEMPLATES))
         raise invalid(f"unknown template {profile.template!r}: use one of {known}", template=profile.template)
-    base = _FORMATS[format]
     vendor = re.split("[^a-z]", profile.family, maxsplit=1)[0]
     media = frozenset(
         kind for kind in base.media_types if (profile.accepts_pdfs if kind == PDF else profile.accepts_images)
     )
-    return replace(base, media_types=media, **_VENDORS.get((format, vendor), {}) | _TEMPLATES[profile.template])
+    return replace(base, media_types=media, **{**vendors.get(vendor, {}), **_TEMPLATES[profile.template]})

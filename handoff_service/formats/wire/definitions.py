@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from handoff_service.core.errors import invalid
 from handoff_service.core.limits import Limits
@@ -22,18 +21,10 @@ from handoff_service.formats.parsing.values import (
     text,
     to_json,
 )
+from handoff_service.formats.wire.gemini.schema import json_schema
 
 _JSON_SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _NO_TOOL = frozenset({"cachePoint", "functionCallingConfig", "function_calling_config"})
-_GEMINI_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
-_GEMINI_SPELLINGS = {
-    "any_of": "anyOf",
-    "additional_properties": "additionalProperties",
-    "property_ordering": "propertyOrdering",
-    "ref": "$ref",
-    "defs": "$defs",
-    **{f"{key[:3]}_{key[3:].lower()}": key for key in _GEMINI_COUNTS},
-}
 
 
 def read_tools(
@@ -82,33 +73,6 @@ def _definition(spec: Record, limits: Limits, gemini: bool = False) -> ToolDefin
     if schema.keys() == {"json"}:
         schema = mapping(schema["json"])
     if (gemini and spec.get("parameters")) or schema.get("type") == "OBJECT":
-        schema = _from_gemini(schema)
+        schema = json_schema(schema)
     definition = ToolDefinition(name, description, strict=spec.get("strict") is True)
     return replace(definition, parameters_json=to_json(schema, limits)) if schema else definition
-
-
-def _from_gemini(schema: Any) -> Any:
-    """Gemini's dialect of OpenAPI as JSON Schema. Only keywords change, never the names of properties."""
-    if isinstance(schema, list):
-        return [_from_gemini(option) for option in schema]
-    if not isinstance(schema, dict):
-        return schema
-    converted = {_GEMINI_SPELLINGS.get(key, key): value for key, value in schema.items()}
-    converted.pop("propertyOrdering", None)
-    for key, value in converted.items():
-        if key in ("properties", "$defs"):
-            converted[key] = {name: _from_gemini(child) for name, child in mapping(value).items()}
-        elif key in ("items", "anyOf", "additionalProperties"):
-            converted[key] = _from_gemini(value)
-        elif key == "$ref":
-            converted[key] = text(value).replace("#/defs/", "#/$defs/")
-        elif key in _GEMINI_COUNTS and isinstance(value, str) and value.isdecimal() and len(value) < 20:
-            converted[key] = int(value)
-    nullable = converted.pop("nullable", False)
-    if kind := label(converted.get("type")).lower():
-        converted["type"] = [kind, "null"] if nullable else kind
-        if kind == "type_unspecified":
-            del converted["type"]
-    elif nullable and isinstance(converted.get("anyOf"), list):
-        converted["anyOf"].append({"type": "null"})
-    return converted

@@ -10,11 +10,18 @@ from handoff_service.formats.parsing.log import SHAPES, Event, Log, LogInfo
 from handoff_service.formats.parsing.source import HISTORY_KEYS, Source
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, first, label, section
-from handoff_service.formats.wire.reading.blocks import Content
-from handoff_service.formats.wire.reading.definitions import read_tools
-from handoff_service.formats.wire.reading.messages import ROLES, Messages
-from handoff_service.formats.wire.reading.response_items import is_response_item
+from handoff_service.formats.wire.common.content import Content
+from handoff_service.formats.wire.common.messages import ROLES, Messages, Reader
+from handoff_service.formats.wire.definitions import read_tools
+from handoff_service.formats.wire.openai_chat.read import read_all
+from handoff_service.formats.wire.table import WIRE_FORMATS
 
+READERS: tuple[Reader, ...] = tuple(format.reader for format in WIRE_FORMATS.values())
+"""Offered each message and block in this order."""
+
+_BLOCK_READERS = [reader.block for reader in READERS]
+_SYSTEM_KEYS = tuple(key for format in WIRE_FORMATS.values() for key in format.system_keys)
+_TOOL_KEYS = (*(format.tool_key for format in WIRE_FORMATS.values()), "functions")
 _MESSAGES_TO_NAME_FORMAT = 200
 _FORMAT_OF_KEY = {"input": "openai-responses", "contents": "gemini"}
 
@@ -23,7 +30,12 @@ def recognises(record: Record) -> bool:
     if label(record.get("role")) in ROLES:
         return any(key in record for key in ("content", "parts", "tool_calls", "function_call"))
     is_prompt = "model" in record and isinstance(first(record, *_FORMAT_OF_KEY), str)
-    return is_prompt or isinstance(record.get("parts"), list) or is_response_item(label(record.get("type")))
+    return is_prompt or any(reader.recognises(record) for reader in READERS)
+
+
+def read_content(out: Transcript, kind: Kind, content: object) -> None:
+    """Read one message's text or blocks, in any provider's shape, as items of `kind`."""
+    Content(out, kind, _BLOCK_READERS, set()).read(content)
 
 
 def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
@@ -31,7 +43,7 @@ def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
     body, key, records = _split(history)
     messages = _begin(body, limits)
     out = messages.out
-    messages.read_all(islice(records, max(0, len(records) - 1)))
+    read_all(messages, islice(records, max(0, len(records) - 1)))
     if records:
         messages.keep_data = True
         out.read(messages.read, records[-1], "message")
@@ -54,7 +66,7 @@ def read(source: Source) -> Log:
     out.info.format = _format(trial.shapes, body, source.history_key)
 
     def events() -> Iterator[Event]:
-        yield from out.stream(lambda message: messages.read_all((message,)), source.records(out.info))
+        yield from out.stream(lambda message: read_all(messages, (message,)), source.records(out.info))
         yield from out.finish()
 
     return Log(out.info, events())
@@ -86,11 +98,11 @@ def _contents(value: object) -> Sequence[object]:
 def _begin(body: Record, limits: Limits) -> Messages:
     """A reader that has taken in what a request body holds beside its messages."""
     info = LogInfo("", model=label(first(body, "model", "modelId")))
-    messages = Messages(Transcript(info, limits))
+    messages = Messages(Transcript(info, limits), READERS)
     settings = {**section(body.get("config")), **body}
-    info.tools = read_tools(first(settings, "tools", "functions", "toolConfig"), info.skipped, limits)
-    system = first(settings, "system", "instructions", "systemInstruction", "system_instruction")
-    Content(messages.out, Kind.SYSTEM_MESSAGE, messages.shapes).read(section(system).get("parts", system))
+    info.tools = read_tools(first(settings, *_TOOL_KEYS), info.skipped, limits)
+    system = first(settings, *_SYSTEM_KEYS)
+    messages.blocks(Kind.SYSTEM_MESSAGE).read(section(system).get("parts", system))
     if first(settings, "previous_response_id", "conversation", "cachedContent", "cached_content"):
         info.warn("the request continues a history that its provider holds; that part is not here")
     return messages

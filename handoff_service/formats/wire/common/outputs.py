@@ -1,9 +1,9 @@
 """What a tool returned, as text and attachments."""
 
 from handoff_service.core.limits import Limits
-from handoff_service.core.thread.items import Attachment, Status
-from handoff_service.formats.parsing.values import Record, label, section, text, to_json
-from handoff_service.formats.wire.reading.media import attachment
+from handoff_service.core.thread.items import Attachment
+from handoff_service.formats.parsing.values import label, section, text, to_json
+from handoff_service.formats.wire.common.attachments import attachment
 
 TEXT_BLOCKS = frozenset({"text", "input_text", "output_text"})
 
@@ -31,13 +31,3 @@ def tool_output(content: object, limits: Limits) -> tuple[str, tuple[Attachment,
             continue
         has_blocks = True
     return ("\n".join(pieces), tuple(files)) if has_blocks else (to_json(content, limits), ())
-
-
-def function_response(response: Record, limits: Limits) -> tuple[str, Status]:
-    """Gemini's results are objects, by convention with a single key, `output` or `error`."""
-    status = Status.FAILED if response.get("error") else Status.COMPLETED
-    if response.keys() in ({"output"}, {"error"}):
-        (value,) = response.values()
-        if isinstance(value, str):
-            return text(value), status
-    return to_json(response, limits), status

@@ -1,11 +1,23 @@
-"""The items of OpenAI's Responses API other than messages. Codex logs hold the same ones."""
+"""Reads the items, responses and usage of OpenAI's Responses API. Codex logs hold the same items."""
 
 import re
 
 from handoff_service.core.thread.items import Kind, Status
 from handoff_service.formats.parsing.transcript import Transcript
-from handoff_service.formats.parsing.values import Record, first, integer, label, mapping, section, sequence, text
-from handoff_service.formats.wire.reading.outputs import tool_output
+from handoff_service.formats.parsing.values import (
+    Record,
+    first,
+    integer,
+    label,
+    mapping,
+    section,
+    sequence,
+    text,
+)
+from handoff_service.formats.wire.common.content import Content
+from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
+from handoff_service.formats.wire.common.messages import Messages
+from handoff_service.formats.wire.common.outputs import tool_output
 
 FORMAT = "openai-responses"
 
@@ -15,8 +27,41 @@ _BOOKKEEPING = frozenset({"mcp_list_tools", "ghost_snapshot"})
 _ABORT_NOTICE = re.compile(r"(?:Wall time: [^\n]{1,40}\n)?aborted by user")
 
 
-def is_response_item(kind: str) -> bool:
+def recognises(record: Record) -> bool:
+    kind = label(record.get("type"))
     return kind in ("reasoning", "compaction") or kind.endswith(("_call", "_call_output"))
+
+
+def message(messages: Messages, item: Record) -> bool:
+    if item.get("role") or "parts" in item:
+        return False
+    if recognises(item):
+        messages.shapes.add(FORMAT)
+    read_item(messages.out, text(item.get("type")), item)
+    return True
+
+
+def block(content: Content, block: Record) -> bool:
+    kind = text(block.get("type"))
+    if kind in ("input_text", "output_text"):
+        content.add_text(text(block.get("text")), fragment=bool(block.get("citations")))
+        content.shapes.add(FORMAT)
+    elif kind == "refusal":
+        content.add_text(text(block.get("refusal")))
+    else:
+        return False
+    return True
+
+
+def response(body: Record) -> Response | None:
+    if not isinstance(body.get("output"), list) or "choices" in body:
+        return None
+    stop, error = section(body.get("incomplete_details")).get("reason"), section(body.get("error")).get("message")
+    return Response(body["output"], stop, error)
+
+
+def usage(counts: Record) -> Occupancy:
+    return occupancy(counts, ("input_tokens",), ("output_tokens",))
 
 
 def read_item(out: Transcript, kind: str, item: Record) -> None:

@@ -1,0 +1,15 @@
+"""The wire format of Anthropic's Messages API."""
+
+from handoff_service.formats.wire.anthropic import read, rules, write
+from handoff_service.formats.wire.common.format import WireFormat
+from handoff_service.formats.wire.common.messages import Reader
+
+FORMAT = WireFormat(
+    rules.RULES,
+    write,
+    Reader(block=read.block),
+    read.response,
+    read.usage,
+    system_keys=("system",),
+    state_issuer="claude",
+)

@@ -1,0 +1,24 @@
+"""What Amazon Bedrock's Converse API demands of a request."""
+
+import re
+from typing import Any
+
+from handoff_service.formats.wire.anthropic.rules import RULES as ANTHROPIC
+from handoff_service.formats.wire.common.rules import MISTRAL, Mixing, Rules
+
+RULES = Rules(
+    "bedrock",
+    call_id=re.compile(r"[a-zA-Z0-9_.:-]{1,64}"),
+    has_error_flag=False,
+    text_with_calls=Mixing.WHEN_SIGNED,
+    calls_need_tools=True,
+    state_opens_turn=True,
+    image_links=("s3://",),
+    pdf_links=("s3://",),
+)
+
+VENDORS: dict[str, dict[str, Any]] = {
+    "mistral": MISTRAL,
+    "claude": {"has_error_flag": True, "call_id": ANTHROPIC.call_id},
+    "nova": {"has_error_flag": True},
+}

@@ -1,0 +1,16 @@
+"""What Gemini's `generateContent` demands of a request."""
+
+import re
+
+from handoff_service.formats.wire.common.rules import PDF, WEB, Rules
+
+SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand-in for a call that Gemini did not make
+
+RULES = Rules(
+    "gemini",
+    tool_name=re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"),
+    unsigned_call={"thoughtSignature": SKIP_SIGNATURE},
+    media_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", PDF}),
+    image_links=(*WEB, "gs://"),
+    pdf_links=(*WEB, "gs://"),
+)

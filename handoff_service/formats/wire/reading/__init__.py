@@ -1,1 +1,0 @@
-"""Providers' requests and responses as items."""
