@@ -1,14 +1,18 @@
 """Read an attachment's type, size and pages from its bytes, so that it can be priced."""
 
+import base64
 import io
 import mimetypes
 import re
 import zlib
 from dataclasses import replace
+from hashlib import sha256
+from urllib.parse import unquote_to_bytes
 
 import imagesize
 
-from handoff_service.core.thread.items import Attachment
+from handoff_service.core.text import well_formed
+from handoff_service.core.thread.items import Attachment, Item
 
 _PDF = "application/pdf"
 _SIGNATURES = {
@@ -34,6 +38,9 @@ _MOST_UNPACKED_BYTES = 32 * 1024 * 1024
 
 def measured(attachment: Attachment) -> Attachment:
     """`attachment` with what its `data` shows, which outranks what was claimed. The rest is left as it is."""
+    if attachment.url.startswith("data:"):
+        media_type = attachment.media_type or data_url_type(attachment.url)
+        attachment = replace(attachment, media_type=media_type, url="", data=attachment.data or decoded(attachment.url))
     data = attachment.data
     media_type = next((name for name, signature in _SIGNATURES.items() if signature.match(data)), None)
     if media_type is None:
@@ -42,6 +49,35 @@ def measured(attachment: Attachment) -> Attachment:
         return replace(attachment, media_type=_PDF, pages=_pdf_pages(data) or attachment.pages)
     width, height = _image_size(data) or (attachment.width, attachment.height)
     return replace(attachment, media_type=media_type, width=width, height=height)
+
+
+def with_hashes(item: Item) -> Item:
+    """`item` with each attachment that holds its bytes measured, and given their hash and size."""
+    return replace(item, attachments=tuple(map(_hashed, item.attachments))) if item.attachments else item
+
+
+def decoded(content: str) -> bytes:
+    """The bytes of a data URL or of base64, in either alphabet and with or without padding. Empty if it is neither."""
+    if content.startswith("data:"):
+        header, _, content = content.partition(",")
+        if not header.endswith(";base64"):
+            return unquote_to_bytes(well_formed(content))
+    digits = "".join(content.split()).rstrip("=")
+    try:
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        return b""
+
+
+def data_url_type(url: str) -> str:
+    return well_formed(url[5:100].partition(",")[0].partition(";")[0])
+
+
+def _hashed(attachment: Attachment) -> Attachment:
+    if attachment.data or attachment.url.startswith("data:"):
+        attachment = measured(attachment)
+    data = attachment.data
+    return replace(attachment, content_hash=sha256(data).hexdigest(), size_bytes=len(data)) if data else attachment
 
 
 def _type_by_name(attachment: Attachment) -> str:

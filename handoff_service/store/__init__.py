@@ -8,6 +8,7 @@ import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, missing_extra
 from handoff_service.store import leases
+from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Access, Connection, Database
 from handoff_service.store.items import Items
 from handoff_service.store.keys import Keys
@@ -27,6 +28,7 @@ class Tx:
         self.connection = connection
         self.threads = Threads(connection)
         self.items = Items(connection)
+        self.blobs = Blobs(connection)
         self.records = Records(connection)
         self.keys = Keys(connection)
 

@@ -40,6 +40,14 @@ class Connection(Protocol):
     def now_ms(self) -> str:
         """SQL for the milliseconds since 1970 by the database's clock, which every server shares."""
 
+    @property
+    def shared_lock(self) -> str:
+        """Ends a SELECT whose rows no other transaction may delete until this one ends."""
+
+    @property
+    def exclusive_lock(self) -> str:
+        """Ends a SELECT that waits for every other transaction's lock on its rows."""
+
     async def fetch(self, sql: str, *args: object) -> Sequence[Row]: ...
 
     async def execute(self, sql: str, *args: object) -> None: ...

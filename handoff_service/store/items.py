@@ -1,14 +1,17 @@
 """The items table."""
 
+import json
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
 import anyio
 
+from handoff_service.core.serialise import load
 from handoff_service.core.thread.features import ItemFeatures
-from handoff_service.core.thread.items import Item, Kind, Status
+from handoff_service.core.thread.items import Attachment, Item, Kind, Status
 from handoff_service.core.thread.meta import Size, StoredItemMeta
+from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Connection, Row, batches, marks
 from handoff_service.store.packing import PackedItem, unpack
 
@@ -16,7 +19,7 @@ SMALL_BODY_BYTES = 256 * 1024
 """Up to this size an item is read along with its head, and is decoded without leaving the event loop."""
 
 _PAGE_BYTES = 8 * 1024 * 1024
-_COLUMNS = PackedItem._fields[:-1]
+_COLUMNS = PackedItem._fields[:-2]
 _HEAD = (
     "position, item_id, revision, undone, pruned, status, run_id, provider_thread_id, epoch, fingerprint, length(body)"
 )
@@ -42,6 +45,10 @@ class ItemRow(NamedTuple):
     def item(self, body: bytes) -> Item:
         return unpack(body, self.position, self.item_id, self.run_id, self.provider_thread_id)
 
+    def with_blobs(self, item: Item | None) -> "ItemRow":
+        """This row with its item's attachments counted in `body_bytes`, for a reader that will load them too."""
+        return self._replace(body_bytes=self.body_bytes + sum(it.size for it in item.attachments)) if item else self
+
 
 class Located(NamedTuple):
     """`body` is None when it is not small."""
@@ -56,16 +63,17 @@ class Items:
         self._connection = connection
 
     async def put(self, thread_key: int, items: Sequence[PackedItem]) -> None:
-        """Insert or replace by position, and index."""
+        """Insert or replace by position, with their attachments' bytes, and index."""
         if not items:
             return
         updates = ", ".join(f"{column} = excluded.{column}" for column in _COLUMNS[1:])
         await self._connection.execute_many(
             f"INSERT INTO items (thread_key, {', '.join(_COLUMNS)}) VALUES (?, {marks(_COLUMNS)})"
             f" ON CONFLICT (thread_key, position) DO UPDATE SET {updates}",
-            [(thread_key, *item[:-1]) for item in items],
+            [(thread_key, *item[:-2]) for item in items],
         )
         await self._connection.text_index.put(thread_key, [(item.position, item.terms) for item in items])
+        await Blobs(self._connection).put(thread_key, {item.position: item.blobs for item in items})
 
     async def copy(self, source_key: int, target_key: int, last_position: int) -> None:
         """The copies are at revision 1 and epoch -1, so no provider thread of the target has seen them."""
@@ -77,6 +85,7 @@ class Items:
             *(target_key, source_key, last_position),
         )
         await self._connection.text_index.copy(source_key, target_key, last_position)
+        await Blobs(self._connection).copy(source_key, target_key, 1, last_position)
 
     async def undo(self, thread_key: int, positions: Sequence[int], revision: int) -> None:
         for batch in batches(positions):
@@ -126,7 +135,7 @@ class Items:
         return min(found, key=lambda located: located.head.item_id != item_id, default=None)
 
     async def load(self, thread_key: int, positions: Sequence[int]) -> dict[int, Item]:
-        """By position, in order. Positions that hold nothing are left out."""
+        """By position, in order, without attachments' bytes. Positions that hold nothing are left out."""
         rows: list[Row] = []
         for batch in batches(positions):
             rows += await self._connection.fetch(
@@ -145,7 +154,7 @@ class Items:
         for start in range(first or 1, (last or 0) + 1, 1000):
             rows = await self._connection.fetch(
                 "SELECT position, undone + pruned, kind, status, reply_key, has_call, chars, tokens, json_bytes,"
-                " text_bytes, gist, run_id, provider_thread_id, epoch, revision FROM items"
+                " text_bytes, gist, run_id, provider_thread_id, epoch, revision, attachments FROM items"
                 " WHERE thread_key = ? AND position BETWEEN ? AND ? AND revision + 0 > ?",
                 *(thread_key, start, start + 999, since_version),
             )
@@ -183,7 +192,7 @@ def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
 
 
 def _meta(row: Row) -> StoredItemMeta:
-    position, _, kind, status, reply, has_call, chars, *size, features, run_id, provider, epoch, revision = row
+    position, _, kind, status, reply, has_call, chars, *size, features, run_id, provider, epoch, revision, files = row
     return StoredItemMeta(
         *(
             position,
@@ -196,4 +205,5 @@ def _meta(row: Row) -> StoredItemMeta:
             ItemFeatures.unpack(features),
         ),
         *(sys.intern(run_id), sys.intern(provider), epoch, revision),
+        attachments=tuple(load(Attachment, it) for it in json.loads(files)) if files else (),
     )

@@ -1,13 +1,29 @@
 """The schema, as named steps. A released step is never edited: add another."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Awaitable, Callable, Mapping, Set
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.models.media import with_hashes
+from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Access, Connection, Database
+from handoff_service.store.packing import pack_content, unpack
 
 MIGRATIONS_TABLE = "handoff_migrations"
 
-MIGRATIONS: dict[str, tuple[str, ...]] = {
+
+async def _move_attachments(connection: Connection, words: Mapping[str, str]) -> None:
+    """Measure the attachments that items hold inline, and move their bytes to `blobs`, one item at a time."""
+    holders = f"SELECT thread_key, position FROM items WHERE {words['find_in_body']} > 0"
+    where = "WHERE thread_key = ? AND position = ?"
+    for thread_key, position in await connection.fetch(holders, b'"attachments":['):
+        ((body,),) = await connection.fetch(f"SELECT body FROM items {where}", thread_key, position)
+        *columns, blobs = pack_content(with_hashes(unpack(body, position, "", "", "")))
+        update = f"UPDATE items SET fingerprint = ?, body = ?, attachments = ? {where}"
+        await connection.execute(update, *columns, thread_key, position)
+        await Blobs(connection).put(thread_key, {position: blobs})
+
+
+MIGRATIONS: dict[str, tuple[str | Callable[[Connection, Mapping[str, str]], Awaitable[None]], ...]] = {
     "0001_create_tables": (
         """CREATE TABLE threads (
             key {serial_key}, tenant TEXT NOT NULL, thread_id TEXT NOT NULL, project TEXT NOT NULL,
@@ -46,6 +62,17 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         """CREATE TABLE knowledge_projects (
             tenant TEXT NOT NULL, project TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (tenant, project))""",
     ),
+    "0002_store_attachments_once": (
+        """CREATE TABLE blobs (
+            key {serial_key}, tenant TEXT NOT NULL, hash TEXT NOT NULL, size BIGINT NOT NULL, data {blob} NOT NULL,
+            UNIQUE (tenant, hash))""",
+        """CREATE TABLE item_blobs (
+            thread_key BIGINT NOT NULL, position BIGINT NOT NULL, blob_key BIGINT NOT NULL, size BIGINT NOT NULL,
+            PRIMARY KEY (thread_key, position, blob_key))""",
+        "CREATE INDEX item_blobs_by_blob ON item_blobs (blob_key)",
+        "ALTER TABLE items ADD COLUMN attachments TEXT NOT NULL DEFAULT ''",
+        _move_attachments,
+    ),
 }
 
 
@@ -61,7 +88,10 @@ async def migrate(database: Database) -> None:
         await connection.execute(f"CREATE TABLE IF NOT EXISTS {MIGRATIONS_TABLE} (name TEXT PRIMARY KEY)")
         for name in missing:
             for statement in MIGRATIONS[name]:
-                await connection.execute(statement.format_map(words))
+                if isinstance(statement, str):
+                    await connection.execute(statement.format_map(words))
+                else:
+                    await statement(connection, words)
             await connection.execute(f"INSERT INTO {MIGRATIONS_TABLE} VALUES (?)", name)
 
 

@@ -14,7 +14,11 @@ from handoff_service.core.thread.meta import is_native_call
 
 
 class PackedItem(NamedTuple):
-    """The columns of `items`, and the terms for the index. `fingerprint` is a hash of `body`, the item's content."""
+    """The columns of `items`, then the terms for the index and the attachments' bytes by their hash.
+
+    `fingerprint` is a hash of `body`, the item's content without those bytes. `attachments` repeats that part of it, so
+    that a view can be planned without reading bodies.
+    """
 
     position: int
     item_id: str
@@ -35,11 +39,39 @@ class PackedItem(NamedTuple):
     fingerprint: str
     gist: bytes
     body: bytes
+    attachments: str
     terms: "array[int]"
+    blobs: dict[str, bytes]
+
+    @property
+    def size(self) -> int:
+        """In bytes, of the content that it holds."""
+        return len(self.body) + sum(map(len, self.blobs.values()))
+
+
+class PackedContent(NamedTuple):
+    """The fields of a `PackedItem` that hold the item's content."""
+
+    fingerprint: str
+    body: bytes
+    attachments: str
+    blobs: dict[str, bytes]
+
+
+def pack_content(item: Item) -> PackedContent:
+    """An attachment's bytes are set apart if it has a `content_hash`."""
+    blobs = {
+        it.content_hash: it.data for it in sorted(item.attachments, key=lambda it: len(it.data)) if it.content_hash
+    }
+    attachments = tuple(replace(it, data=b"") if it.content_hash else it for it in item.attachments)
+    fields = dump(replace(item, attachments=attachments, item_id="", position=0, run_id="", provider_thread_id=""))
+    body = compact_json(fields).encode()
+    listed = compact_json(fields["attachments"]) if attachments else ""
+    return PackedContent(blake2b(body, digest_size=12).hexdigest(), body, listed, blobs)
 
 
 def pack(item: Item, digest: ItemDigest) -> PackedItem:
-    body = compact_json(dump(replace(item, item_id="", position=0, run_id="", provider_thread_id=""))).encode()
+    content = pack_content(item)
     return PackedItem(
         position=item.position,
         item_id=item.item_id,
@@ -57,10 +89,12 @@ def pack(item: Item, digest: ItemDigest) -> PackedItem:
         tokens=digest.size.tokens,
         json_bytes=digest.size.json_bytes,
         text_bytes=digest.size.text_bytes,
-        fingerprint=blake2b(body, digest_size=12).hexdigest(),
+        fingerprint=content.fingerprint,
         gist=digest.features.pack(),
-        body=body,
+        body=content.body,
+        attachments=content.attachments,
         terms=digest.terms,
+        blobs=content.blobs,
     )
 
 

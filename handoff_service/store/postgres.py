@@ -22,6 +22,7 @@ _ANSWER_SECONDS = 5
 _SCHEMA_WORDS = {
     "serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "blob": "BYTEA",
+    "find_in_body": "position(? IN body)",
     "create_text_index": postgres_index.CREATE,
     # Statistics would say that a thread which is newer than they are has one row, and then any index looks as good.
     "tune_planner": ";".join(
@@ -50,6 +51,7 @@ _OUR_FAULTS = ("21", "22", "23", "42", "54")
 
 class _Connection:
     now_ms = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+    shared_lock, exclusive_lock = "FOR KEY SHARE", "FOR UPDATE"
 
     def __init__(self, url: str) -> None:
         self.text_index = postgres_index.PostgresTextIndex(self)

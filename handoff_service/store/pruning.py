@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.thread.items import Kind, Status
+from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Connection
 from handoff_service.store.packing import PackedItem
 
@@ -16,7 +17,11 @@ _PRUNABLE = (
 )
 """The first user message stays, since every view is anchored on it, and so does an item that may still change."""
 
-_CONTENT = ("reply_key", "has_call", "chars", "tokens", "json_bytes", "text_bytes", "gist", "body")
+_CONTENT = ("reply_key", "has_call", "chars", "tokens", "json_bytes", "text_bytes", "gist", "body", "attachments")
+_BYTES = (
+    "length(body) + COALESCE((SELECT SUM(size) FROM item_blobs b"
+    " WHERE b.thread_key = items.thread_key AND b.position = items.position), 0)"
+)
 
 
 class Weight(NamedTuple):
@@ -70,8 +75,9 @@ async def prune(
     spared = await connection.fetch(f"SELECT position FROM items WHERE {_HELD} ORDER BY position", *held[:3])
     for before, after in pairwise([first - 1, *(row[0] for row in spared), last + 1]):
         await connection.text_index.delete(thread_key, before + 1, after - 1)
+        await Blobs(connection).release(thread_key, before + 1, after - 1)
 
 
 async def _weight(connection: Connection, where: str, *args: int) -> Weight:
-    (sums,) = await connection.fetch(f"SELECT COUNT(*), SUM(length(body)), SUM(tokens) FROM items WHERE {where}", *args)
+    (sums,) = await connection.fetch(f"SELECT COUNT(*), SUM({_BYTES}), SUM(tokens) FROM items WHERE {where}", *args)
     return Weight(*(int(total or 0) for total in sums))

@@ -33,6 +33,7 @@ _SCRUB_AGAIN_SECONDS = 5
 _SCHEMA_WORDS = {
     "serial_key": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "blob": "BLOB",
+    "find_in_body": "instr(body, ?)",
     "create_text_index": sqlite_index.CREATE,
     "tune_planner": "SELECT 1",
     "list_tables": LIST_TABLES,
@@ -49,6 +50,7 @@ _WRITER_PRAGMAS = (
 
 class _Reader:
     now_ms = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
+    shared_lock = exclusive_lock = ""  # there is one writer
 
     def __init__(self, path: Path) -> None:
         self.text_index = sqlite_index.SqliteTextIndex(self)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import dump, load
 from handoff_service.core.thread.model import Thread
+from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Connection, Row
 
 _COLUMNS = "key, version, thread_id, project, last_position, update_time, body"
@@ -76,6 +77,7 @@ class Threads:
     async def delete(self, row: ThreadRow) -> None:
         """With everything that belongs to it."""
         await self._connection.text_index.delete(row.key, 0, row.thread.last_position)
+        await Blobs(self._connection).release(row.key, 0, row.thread.last_position)
         for table in ("items", "records", "keys"):
             await self._connection.execute(f"DELETE FROM {table} WHERE thread_key = ?", row.key)
         await self._connection.execute("DELETE FROM threads WHERE key = ?", row.key)

@@ -450,7 +450,7 @@ Global___ProviderTurn: _TypeAlias = ProviderTurn  # noqa: Y015
 
 @_typing.final
 class Attachment(_message.Message):
-    """A file that goes with a message. Sizes are zero when unknown, and are measured from `data` where possible."""
+    """A file that goes with a message or a tool's result. Sizes are zero when unknown, and are measured from `data` where possible."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -461,6 +461,8 @@ class Attachment(_message.Message):
     PAGES_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    CONTENT_HASH_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     media_type: _builtins.str
     width: _builtins.int
@@ -468,7 +470,10 @@ class Attachment(_message.Message):
     pages: _builtins.int
     url: _builtins.str
     data: _builtins.bytes
-    """Sent with a new user turn. History only names its attachments."""
+    content_hash: _builtins.str
+    """The SHA-256 of `data` in hex, set when it is stored. An appended item may give it in place of data stored before."""
+    size_bytes: _builtins.int
+    """The length of `data`, set when it is stored."""
     def __init__(
         self,
         *,
@@ -479,10 +484,12 @@ class Attachment(_message.Message):
         pages: _builtins.int = ...,
         url: _builtins.str = ...,
         data: _builtins.bytes = ...,
+        content_hash: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "height", b"height", "media_type", b"media_type", "name", b"name", "pages", b"pages", "url", b"url", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_hash", b"content_hash", "data", b"data", "height", b"height", "media_type", b"media_type", "name", b"name", "pages", b"pages", "size_bytes", b"size_bytes", "url", b"url", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

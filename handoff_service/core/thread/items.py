@@ -39,9 +39,9 @@ TOOL_KINDS = frozenset({Kind.COMMAND, Kind.FILE_CHANGE, Kind.TOOL_CALL})
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """A file that goes with a message. Sizes are zero when unknown.
+    """A file that goes with a message or a tool's result. Sizes are zero when unknown.
 
-    Only the attachments of a new user turn have `data` or are sent: history names its attachments.
+    The store keeps `data` apart from the item, under `content_hash`, and gives it back only when asked.
     """
 
     name: str = ""
@@ -51,6 +51,22 @@ class Attachment:
     pages: int = 0
     url: str = ""
     data: bytes = b""
+    content_hash: str = ""
+    size_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        """Of the content in bytes, whether or not it is loaded."""
+        return len(self.data) or self.size_bytes
+
+    @property
+    def has_content(self) -> bool:
+        """Whether there is more to send than a name: bytes, loaded or stored, or a link."""
+        return bool(self.data or self.content_hash or self.url)
+
+    @property
+    def is_text(self) -> bool:
+        return self.media_type.startswith(("text/", "application/json"))
 
     @property
     def is_image(self) -> bool:
@@ -60,7 +76,7 @@ class Attachment:
     def plain_text(self) -> str:
         """The content of a text file in UTF-8, which any target can be sent as text."""
         try:
-            return self.data.decode("utf-8-sig") if self.media_type.startswith(("text/", "application/json")) else ""
+            return self.data.decode("utf-8-sig") if self.is_text else ""
         except UnicodeDecodeError:
             return ""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from handoff_service.core.text import json_bytes
 from handoff_service.core.thread.features import ItemFeatures, features_of
-from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status
+from handoff_service.core.thread.items import PRIVATE_KINDS, Attachment, Item, Kind, Status
 from handoff_service.core.thread.projection import shown_text
 
 Count = Callable[[str], int]
@@ -43,6 +43,8 @@ class ItemMeta(Protocol):
     def size(self) -> Size: ...
     @property
     def features(self) -> ItemFeatures: ...
+    @property
+    def attachments(self) -> tuple[Attachment, ...]: ...
 
 
 E = TypeVar("E", bound=ItemMeta)
@@ -58,6 +60,7 @@ class LiveItemMeta:
         self.status = item.status
         self.reply_id = item.reply_id
         self.has_call = is_native_call(item)
+        self.attachments = item.attachments
         self.text = shown_text(item)
         self.chars = len(self.text)
         self._count = count
@@ -89,6 +92,7 @@ class StoredItemMeta(NamedTuple):
     provider_thread_id: str
     epoch: int
     revision: int
+    attachments: tuple[Attachment, ...] = ()
 
 
 def is_native_call(item: Item) -> bool:

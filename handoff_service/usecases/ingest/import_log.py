@@ -5,15 +5,19 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from operator import attrgetter
 from pathlib import Path
 
 import anyio
 
 from handoff_service.core.limits import Limits
 from handoff_service.core.text import compact_json, one_line
-from handoff_service.core.thread.items import Status
+from handoff_service.core.thread.items import Attachment, Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
 from handoff_service.store import Tx
+from handoff_service.store.items import ItemRow
+from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import SOURCES, ImportedSource
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
@@ -27,6 +31,7 @@ from handoff_service.usecases.threads.manage import MAX_TITLE_CHARS, checked_tit
 _REPORT_SECONDS = 0.25
 _READING_SHARE = 0.8
 _MOST_CANDIDATES = 50
+_OUTCOME = attrgetter("status", "output", "exit_code")
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,11 +167,22 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
         for item in page.items:
             head = known.get(item.item_id)
             settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not head.pruned
-            if head is None or (settled and head.fingerprint != item.fingerprint):
+            if head is None or (settled and not await _is_same(tx, row.key, head, item)):
                 return False
             if item.item_id == source.tip_id:
                 return True
     return False
+
+
+async def _is_same(tx: Tx, thread_key: int, head: ItemRow, item: PackedItem) -> bool:
+    """Whether `item` is the stored one. An earlier release kept less of it, such as its attachments' names alone."""
+    if head.fingerprint == item.fingerprint:
+        return True
+    stored, read = (await tx.items.load(thread_key, [head.position]))[head.position], head.item(item.body)
+    return _OUTCOME(stored) == _OUTCOME(read) and all(
+        not old.has_content or (old.content_hash or old.url) == (new.content_hash or new.url)
+        for old, new in zip_longest(stored.attachments, read.attachments, fillvalue=Attachment())
+    )
 
 
 async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: ImportProgress) -> Imported:

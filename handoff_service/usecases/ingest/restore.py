@@ -20,7 +20,7 @@ from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.staging import Spool
 from handoff_service.usecases.ingest.writer import packed
-from handoff_service.usecases.threads.export import EXPORT_KEY, EXPORT_VERSION, ExportedItem
+from handoff_service.usecases.threads.export import EXPORT_KEY, EXPORT_VERSIONS, ExportedItem
 
 _STATE = attrgetter("position", "revision", "undone", "pruned")
 
@@ -82,19 +82,21 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
     size, head, version = path.stat().st_size, {}, 1
     roomy = replace(limits, item_bytes=limits.item_bytes * _MOST_BYTES_PER_ESCAPED_BYTE)
     item_ids: set[int] = set()
+    hashes: set[str] = set()
     try:
         with path.open("rb") as file:
             scanner = Scanner(file, size, roomy, lambda position: report(position / size), checks_depth=True)
             for key in scanner.fields():
                 if key == "items":
                     for value in scanner.elements():
-                        version = max(version, _stage_item(load(ExportedItem, value), spool, limits, item_ids))
+                        exported = load(ExportedItem, value)
+                        version = max(version, _stage_item(exported, spool, limits, item_ids, hashes))
                 elif key == "records":
                     for value in scanner.elements():
                         _stage_record(value, spool)
                 else:
                     head[key] = scanner.value()
-                    if key == EXPORT_KEY and head[key] != EXPORT_VERSION:
+                    if key == EXPORT_KEY and head[key] not in EXPORT_VERSIONS:
                         raise _newer()
         thread, version = load(Thread, head.get("thread")), max(version, load(int, head.get("version")))
         check_identifiers(thread)
@@ -105,7 +107,7 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
     return thread, version
 
 
-def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: set[int]) -> int:
+def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: set[int], hashes: set[str]) -> int:
     item = exported.item
     check_identifiers(item)
     item_ids.add(hash(item.item_id))
@@ -114,6 +116,9 @@ def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: 
         raise RecordError(f"item {spool.item_count + 1} is missing, repeated or out of range")
 
     row = packed(item, limits)._replace(revision=exported.revision, epoch=exported.epoch)
+    hashes.update(name for name, data in row.blobs.items() if data)
+    if not hashes.issuperset(it.content_hash for it in item.attachments if it.content_hash):
+        raise RecordError(f"an attachment of item {item.position} is missing or altered")
     if exported.pruned:  # its stand-in is not to be found by a search
         del row.terms[:]
     spool.add_item(row._replace(undone=int(exported.undone), pruned=int(exported.pruned)))

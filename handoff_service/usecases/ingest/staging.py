@@ -79,7 +79,7 @@ class Spool:
         self._page.items.append(item)
         if echo_of:
             self._page.echoes[item.item_id] = echo_of
-        self._grew(len(item.body))
+        self._grew(item.size)
 
     def add_record(self, record: RawRecord) -> None:
         self._page.records.append(record)

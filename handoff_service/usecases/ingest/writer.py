@@ -10,6 +10,7 @@ from handoff_service.core.limits import Limits
 from handoff_service.core.thread.digest import digest
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run, RunStatus, Thread
+from handoff_service.models.media import with_hashes
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
 from handoff_service.store.packing import PackedItem, pack
@@ -22,13 +23,14 @@ _ROOT_NODE = "root"
 
 
 def packed(item: Item, limits: Limits) -> PackedItem:
-    """Count, index and encode an item. This is CPU work: keep it off the event loop."""
+    """Count, measure, index and encode an item. This is CPU work: keep it off the event loop."""
     texts = [item.text, item.output, item.command, item.change, *item.paths, item.reply_id]
     texts += [item.state.data_json] if item.state else []
-    size = sum(len(text.encode()) for text in texts) + sum(len(a.data) + len(a.url) for a in item.attachments)
+    size = sum(len(text.encode()) for text in texts) + sum(it.size + len(it.url) for it in item.attachments)
     # A command or a change repeats its call's arguments, and is not charged twice.
     arguments = len(item.call.arguments.encode()) - len(item.command) - len(item.change) if item.call else 0
     limits.check("item_bytes", size + max(arguments, 0), "an item's size in bytes")
+    item = with_hashes(item)
     return pack(item, digest(item, count_tokens))
 
 

@@ -22,7 +22,9 @@ from handoff_service.usecases.common.scratch import scratch_space
 from handoff_service.usecases.common.service import Caller, Service
 
 EXPORT_KEY = "handoff_export"
-EXPORT_VERSION = 1
+EXPORT_VERSIONS = (1, 2)
+"""Version 2 gives each attachment a `content_hash`, and its `data` only in the first item that has that content. A
+thread with no attachments' bytes is written as version 1, which every release reads."""
 
 _BACKTICKS = re.compile("`+")
 
@@ -70,8 +72,9 @@ async def write_export(tx: Tx, row: ThreadRow, format: ExportFormat, file: IO[by
 async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     """One document, with one item or record on each line."""
     thread = compact_json(dump(row.thread))
-    yield [f'{{"{EXPORT_KEY}":{EXPORT_VERSION},"thread":{thread},"version":{row.version},"items":[']
-    async for page in _pages(tx, row):
+    version = 2 if await tx.blobs.any_in(row.key) else 1
+    yield [f'{{"{EXPORT_KEY}":{version},"thread":{thread},"version":{row.version},"items":[']
+    async for page in _pages_with_data(tx, row):
         yield (
             ("\n" if head.position == 1 else ",\n")
             + compact_json(dump(ExportedItem(item, head.revision, head.epoch, bool(head.undone), bool(head.pruned))))
@@ -101,6 +104,20 @@ async def _pages(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, It
     async for heads in tx.items.all_rows(row.key):
         items = await tx.items.load(row.key, [head.position for head in heads])
         yield [(head, items[head.position]) for head in heads]
+
+
+async def _pages_with_data(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, Item]]]:
+    """An item that brings new bytes ends its page, so that no more than one item's are in memory."""
+    written = {""}
+    async for page in _pages(tx, row):
+        start = 0
+        for index, (head, item) in enumerate(page):
+            if hashes := {it.content_hash for it in item.attachments} - written:
+                filled = await tx.blobs.fill(row.key, [item], lambda it: it.content_hash not in written)
+                yield [*page[start:index], (head, filled[head.position])]
+                start = index + 1
+                written.update(hashes)
+        yield page[start:]
 
 
 def _fenced(text: str) -> str:

@@ -115,6 +115,8 @@ async def list_items(service: Service, caller: Caller, request: ListItems) -> It
         heads = await tx.items.page(row.key, after, size + 1)
         page = within_bytes(heads[:size], 3 * MIB)
         items = await tx.items.load(row.key, [head.position for head in page if not head.pruned])
+        page = within_bytes([head.with_blobs(items.get(head.position)) for head in page], 3 * MIB)
+        items = await tx.blobs.fill(row.key, (items[head.position] for head in page if not head.pruned))
     return ItemPage(tuple(items.values()), page_token(page[-1].position, *query) if len(heads) > len(page) else "")
 
 
