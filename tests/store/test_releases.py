@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from handoff_service.store.records import RECORD_TYPES
+from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.access import list_keys
 from tests.support.service import TARGET, running, user
 
