@@ -16,7 +16,7 @@ from handoff_service.v1.read_pb2 import ThreadReadRequest, ThreadReadResponse, V
 def configure(commands: Commands) -> None:
     parser = command(commands, "read", run, "print an item, or a page of a thread", "handoff read t3f9a --item 42")
     parser.add_argument("thread", metavar="THREAD")
-    parser.add_argument("--item", metavar="ID", help="an item's or summary's id, or a reference such as 42 or '#42'")
+    parser.add_argument("--item", metavar="ID", help="a reference such as 42, an item's or summary's id, or 'work'")
     parser.add_argument("--offset", type=count, metavar="N", help="start at this character of the item")
     parser.add_argument("--max-chars", type=count, metavar="N", help="of each item (default 4000; all of one item)")
     parser.add_argument("--raw", action="store_true", help="write the item exactly, control characters too, to a pipe")

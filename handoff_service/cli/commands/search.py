@@ -18,6 +18,10 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--kind", action="append", default=[], choices=kinds, metavar="KIND", help=", ".join(kinds))
     parser.add_argument("--role", choices=[role.value for role in Role], help="only that side's items")
     parser.add_argument("--limit", type=count, metavar="N", help="hits to show (default 10)")
+    parser.add_argument("--exact", action="store_true", help="only the query as one phrase")
+    parser.add_argument("--newest-first", action="store_true", help="the newest matches, not the best")
+    parser.add_argument("--distinct", action="store_true", help="leave out near copies of a hit")
+    parser.add_argument("--snippet-chars", type=count, metavar="N", help="length of a snippet (default 600)")
     parser.add_argument("--whole-project", action="store_true", help="also search the project's other threads")
 
 
@@ -29,6 +33,10 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         role=arguments.role and enum_value(model_pb2.Role, arguments.role),
         limit=arguments.limit,
         whole_project=arguments.whole_project,
+        exact=arguments.exact,
+        newest_first=arguments.newest_first,
+        distinct=arguments.distinct,
+        snippet_chars=arguments.snippet_chars,
     )
     async with open_backend(settings) as backend:
         hits = await backend.call("ThreadSearch", request)
@@ -38,6 +46,9 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     for hit in hits.items:
         place = f"#{hit.position} {words(hit, 'kind')}" if hit.kind else f"{words(hit, 'source')} {hit.item_id}"
         elsewhere = "" if hit.thread_id == hits.thread_id else f" in {hit.thread_id}"
-        say(f"{place}{elsewhere}, offset {hit.text_offset}\n    {' '.join(hit.snippet.split())}")
+        partly = len(hit.matched) < len(set(arguments.query.split()))
+        matched = f", matched only: {' '.join(hit.matched)}" if partly else ""
+        copies = f", near copies: {' '.join(f'#{n}' for n in hit.similar)}" if hit.similar else ""
+        say(f"{place}{elsewhere}, offset {hit.text_offset}{matched}{copies}\n    {' '.join(hit.snippet.split())}")
     if not hits.items:
         say_aside("no match")

@@ -1,1 +1,1 @@
-"""Reading a thread back: the tools that the receiving model gets, slices of text, and search snippets."""
+"""Reading a thread back, with no store: slices of text, the ranking of a search, and the answers to a model's tools."""

@@ -12,7 +12,7 @@ _LARGEST = 2**31 - 1
 
 
 class Arguments:
-    """A null or an empty string is an argument left out, and a number may come as text."""
+    """The arguments of one tool call. A null or an empty string is one left out, and a number may come as text."""
 
     def __init__(self, text: str) -> None:
         value: Any = text.strip() or "{}"
@@ -39,6 +39,12 @@ class Arguments:
         """As `text`, but a word such as "null" means that it was left out."""
         text = self.text(name)
         return "" if text.lower() in _ABSENT else text
+
+    def names(self, name: str) -> list[str]:
+        """An argument that may hold several names, as a list or between commas, in lower case."""
+        value = self._values.get(name)
+        text = ",".join(map(str, value)) if isinstance(value, list) else self.name(name)
+        return [part.strip() for part in well_formed(text).lower().split(",") if part.strip() not in _ABSENT]
 
     def count(self, name: str) -> int:
         text = self.name(name).removeprefix("#").replace(",", "").removesuffix(".0") or "0"

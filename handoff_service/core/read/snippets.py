@@ -2,20 +2,27 @@
 
 import re
 from collections import Counter
+from collections.abc import Set
 from enum import IntEnum
 from typing import NamedTuple
 
 from handoff_service.core.thread.terms import query_hashes, term_hashes
 
-_BEFORE = 60
-_LENGTH = 240
+DEFAULT_SNIPPET = 600
+MAX_SNIPPET = 4_000
+
 _INSIDE_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
+_STRETCH_CHARS = 120
 # Coarse and then fine, so that a huge text is not weighed line by line. Each ends on a space where there is one.
-_STRETCHES = [re.compile(rf"\S.{{0,{size}}}(?=\s|\Z)|\S.{{0,{size}}}", re.DOTALL) for size in (16_000, 200)]
+_COARSE, _FINE = (
+    re.compile(rf"\S.{{0,{size}}}(?=\s|\Z)|\S.{{0,{size}}}", re.DOTALL) for size in (16_000, _STRETCH_CHARS)
+)
+_BREAKS = ("\n", "\\n", ". ", "。", " ")
+"""Where a snippet may start or end, best first. The second is a line's end inside a tool's JSON arguments."""
 
 
 class Closeness(IntEnum):
-    """Best first. A `PHRASE` differs from the query in case or spacing, or lies inside a longer word."""
+    """How a text holds a query, best first. A `PHRASE` differs in case or spacing, or lies inside a longer word."""
 
     AS_TYPED = 0
     PHRASE = 1
@@ -24,20 +31,25 @@ class Closeness(IntEnum):
 
 
 class Snippet(NamedTuple):
+    """A verbatim part of a text, and where it starts."""
+
     offset: int
     text: str
 
 
 class Matcher:
-    """A text that holds the query has all of `terms`. `loose_terms` also find those that hold a part of it."""
+    """Finds one query in texts.
 
-    def __init__(self, query: str) -> None:
-        self.terms = list(query_hashes(query))
-        self.loose_terms = sorted({*self.terms, *term_hashes(query)})
-        words = query.strip().strip("\"'`*").split() or query.split()
-        self.word_count = len(words)
-        self._as_typed = re.compile(re.escape(" ".join(words)))
-        self._phrase = re.compile(r"\s+".join(map(re.escape, words)), re.IGNORECASE)
+    A text that holds the query has all of `terms`. `loose_terms` also find those that hold a part of it.
+    """
+
+    def __init__(self, query: str, snippet_chars: int = DEFAULT_SNIPPET) -> None:
+        self.terms = frozenset(query_hashes(query))
+        self.loose_terms = self.terms.union(term_hashes(query))
+        self.words = query.strip().strip("\"'`*").split() or query.split()
+        self._length = snippet_chars
+        self._as_typed = re.compile(re.escape(" ".join(self.words)))
+        self._phrase = re.compile(r"\s+".join(map(re.escape, self.words)), re.IGNORECASE)
 
     def literal(self, text: str) -> tuple[Closeness, int] | None:
         """How closely `text` holds the query's very characters, and where."""
@@ -47,28 +59,52 @@ class Matcher:
         phrase = self._phrase.search(text)
         return (Closeness.PHRASE, phrase.start()) if phrase else None
 
-    def by_terms(self, text: str) -> Closeness | None:
-        """For a text that is in no index. It needs half of the terms."""
-        shared = len(set(self.terms).intersection(term_hashes(text)))
-        if not shared or 2 * shared < len(self.terms):
-            return None
-        return Closeness.ALL_TERMS if shared == len(self.terms) else Closeness.SOME_TERMS
+    def terms_in(self, text: str) -> frozenset[int]:
+        return self.loose_terms.intersection(term_hashes(text))
+
+    def words_among(self, terms: Set[int]) -> tuple[str, ...]:
+        """The query's words that a text with `terms` holds, or else those of which it holds a part."""
+        words = dict.fromkeys(self.words)
+        whole = [word for word in words if (needed := set(query_hashes(word))) and needed <= terms]
+        return tuple(whole or [word for word in words if not terms.isdisjoint(term_hashes(word))])
 
     def snippet(self, text: str) -> Snippet:
+        """The match with the start of its line and, since the fact tends to follow it, most of the room after it."""
+        if len(text) <= self._length:
+            return Snippet(0, text)
         if found := self.literal(text):
-            start = max(found[1] - _BEFORE, 0)
-            start = text.rfind("\n", start, found[1]) + 1 or start
+            first, before = found[1], min(self._length // 4, max(self._length - len(" ".join(self.words)), 0))
         else:
-            start, end = 0, len(text)
-            for pattern in _STRETCHES:
-                start, end = self._richest(list(pattern.finditer(text, start, end)))
-        return Snippet(start, text[start : start + _LENGTH])
+            first, end = self._richest(list(_COARSE.finditer(text)), 1)
+            together = max(self._length * 2 // 3 // _STRETCH_CHARS, 1)
+            first, _ = self._richest(list(_FINE.finditer(text, first, end)), together)
+            before = self._length // 8
+        start = 0 if first <= before and "\n" not in text[:first] else _after_break(text, max(first - before, 0), first)
+        end = start + self._length
+        if end + self._length // 4 >= len(text):
+            return Snippet(start, text[start:])
+        stop = next((at for mark in _BREAKS if (at := text.find(mark, end, end + self._length // 4)) >= 0), end)
+        return Snippet(start, text[start:stop])
 
-    def _richest(self, stretches: list[re.Match[str]]) -> tuple[int, int]:
-        """The first with the most of the query, where a term counts for less the more stretches have it."""
+    def _richest(self, stretches: list[re.Match[str]], together: int) -> tuple[int, int]:
+        """The span of the stretch that opens the run of `together` with the most of the query.
+
+        A term counts for less the more stretches have it.
+        """
         if len(stretches) < 2:
             return stretches[0].span() if stretches else (0, 0)
-        wanted = set(self.loose_terms)
-        held = {stretch.span(): sorted(wanted.intersection(term_hashes(stretch[0]))) for stretch in stretches}
-        spread = Counter(term for terms in held.values() for term in terms)
-        return max(held, key=lambda span: sum(1 / spread[term] for term in held[span]))
+        held = [self.terms_in(stretch[0]) for stretch in stretches]
+        spread = Counter(term for terms in held for term in terms)
+
+        def worth(first: int) -> float:
+            return sum(spread[term] ** -0.5 for term in sorted(held[first].union(*held[first : first + together])))
+
+        return stretches[max((n for n, terms in enumerate(held) if terms), key=worth, default=0)].span()
+
+
+def _after_break(text: str, earliest: int, latest: int) -> int:
+    """Where the line or sentence at `latest` starts, or failing that the first word from `earliest` on."""
+    for mark in _BREAKS[:-1]:
+        if (at := text.rfind(mark, earliest, latest)) >= 0:
+            return at + len(mark)
+    return text.find(" ", earliest, latest) + 1 or earliest

@@ -19,7 +19,7 @@ READ_TOOLS = (
         _schema(
             ["thread_id"],
             thread_id=_THREAD_ID,
-            item_id=("string", 'Such as "#42".'),
+            item_id=("string", 'Such as "#42". "work" gives the record of files, commands and failures.'),
             text_offset=("integer", "The character to start at."),
             max_chars_per_item=("integer", "The most characters to return."),
             after_position=("integer", "List the items after this one."),
@@ -28,7 +28,14 @@ READ_TOOLS = (
     ToolDefinition(
         SEARCH_TOOL,
         "Search the conversation's whole history. Returns snippets with the item_id to read.",
-        _schema(["thread_id", "query"], thread_id=_THREAD_ID, query=("string", "Words, a name, a path or an error.")),
+        _schema(
+            ["thread_id", "query"],
+            thread_id=_THREAD_ID,
+            query=("string", "Words, a name, a path or an error."),
+            kind=("string", 'Only "user" or "assistant" messages, or "tool" activity.'),
+            exact=("boolean", "Only this phrase."),
+            newest_first=("boolean", "Not best first."),
+        ),
     ),
 )
 

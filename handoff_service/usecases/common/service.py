@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from handoff_service.config import Settings
+from handoff_service.core.read.readable import Readable
 from handoff_service.core.thread.items import Item
 from handoff_service.store import Store, open_store
 from handoff_service.usecases.common.cache import MetaCache, ThreadCache
@@ -48,7 +49,7 @@ class Service:
         self.contexts: ThreadCache[tuple[dict[tuple[int, int], Item], dict[str, int]]] = ThreadCache(
             settings.cache_bytes // 2
         )
-        self.large_items: ThreadCache[tuple[Item, str]] = ThreadCache(settings.cache_bytes // 4)
+        self.large_items: ThreadCache[tuple[Item, Readable]] = ThreadCache(settings.cache_bytes // 4)
 
     def forget(self, thread_key: int) -> None:
         """Drop all that this process has cached of a thread, once some of its text was deleted."""

@@ -81,7 +81,7 @@ class ThreadReadRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     item_id: _builtins.str
-    """An item's id, or its short reference, such as "#42"."""
+    """An item's id, or its short reference, such as "#42". "work" is the whole record of the work."""
     text_offset: _builtins.int
     """In code points. For one item only."""
     max_chars_per_item: _builtins.int
@@ -229,6 +229,10 @@ class ThreadSearchRequest(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     WHOLE_PROJECT_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    DISTINCT_FIELD_NUMBER: _builtins.int
+    SNIPPET_CHARS_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     query: _builtins.str
     """Plain text. No character is an operator."""
@@ -238,6 +242,14 @@ class ThreadSearchRequest(_message.Message):
     """Default 10, at most 50."""
     whole_project: _builtins.bool
     """Also search the project's other threads. A thread's read token may not."""
+    exact: _builtins.bool
+    """Only texts that hold the query as one phrase. Case and spacing may differ."""
+    newest_first: _builtins.bool
+    """The newest matches, in place of the best. Partial matches are returned only where no item has every word."""
+    distinct: _builtins.bool
+    """Leave out near copies of a hit, except the newest. By default they follow the hits that differ."""
+    snippet_chars: _builtins.int
+    """About how long a snippet is, in code points. Default 600, at most 4,000."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_model_pb2.ItemKind.ValueType]:
         """Only items of these kinds."""
@@ -251,10 +263,14 @@ class ThreadSearchRequest(_message.Message):
         role: _model_pb2.Role.ValueType = ...,
         limit: _builtins.int = ...,
         whole_project: _builtins.bool = ...,
+        exact: _builtins.bool = ...,
+        newest_first: _builtins.bool = ...,
+        distinct: _builtins.bool = ...,
+        snippet_chars: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kinds", b"kinds", "limit", b"limit", "query", b"query", "role", b"role", "thread_id", b"thread_id", "whole_project", b"whole_project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distinct", b"distinct", "exact", b"exact", "kinds", b"kinds", "limit", b"limit", "newest_first", b"newest_first", "query", b"query", "role", b"role", "snippet_chars", b"snippet_chars", "thread_id", b"thread_id", "whole_project", b"whole_project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -274,6 +290,9 @@ class Hit(_message.Message):
     SNIPPET_FIELD_NUMBER: _builtins.int
     TEXT_OFFSET_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    MATCHED_FIELD_NUMBER: _builtins.int
+    SIMILAR_FIELD_NUMBER: _builtins.int
+    TOTAL_CHARS_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     item_id: _builtins.str
     """For ThreadRead. For a summary or a knowledge entry, its own id."""
@@ -282,9 +301,20 @@ class Hit(_message.Message):
     kind: _model_pb2.ItemKind.ValueType
     role: _model_pb2.Role.ValueType
     snippet: _builtins.str
+    """Verbatim."""
     text_offset: _builtins.int
     """Where the snippet starts in the item's text. 0 for a match in an attachment's name or a command's other arguments."""
     source: Global___HitSource.ValueType
+    total_chars: _builtins.int
+    """The length of the whole text, in code points."""
+    @_builtins.property
+    def matched(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The words of the query that the text holds."""
+
+    @_builtins.property
+    def similar(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The positions of up to five near copies in the same thread that are not among the hits, newest first."""
+
     def __init__(
         self,
         *,
@@ -296,10 +326,13 @@ class Hit(_message.Message):
         snippet: _builtins.str = ...,
         text_offset: _builtins.int = ...,
         source: Global___HitSource.ValueType = ...,
+        matched: _abc.Iterable[_builtins.str] | None = ...,
+        similar: _abc.Iterable[_builtins.int] | None = ...,
+        total_chars: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "kind", b"kind", "position", b"position", "role", b"role", "snippet", b"snippet", "source", b"source", "text_offset", b"text_offset", "thread_id", b"thread_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "kind", b"kind", "matched", b"matched", "position", b"position", "role", b"role", "similar", b"similar", "snippet", b"snippet", "source", b"source", "text_offset", b"text_offset", "thread_id", b"thread_id", "total_chars", b"total_chars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -316,7 +349,7 @@ class ThreadSearchResponse(_message.Message):
     thread_id: _builtins.str
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
-        """Best first."""
+        """Best first, or newest first."""
 
     def __init__(
         self,
