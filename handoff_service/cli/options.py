@@ -2,13 +2,13 @@
 
 import argparse
 from collections.abc import Awaitable, Callable
-from json import detect_encoding
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from handoff_service.config import Settings
 from handoff_service.core.budget.profile import TEMPLATES
 from handoff_service.core.errors import invalid
+from handoff_service.core.text import text_encoding
 from handoff_service.rpc.codec import enum_numbers
 from handoff_service.usecases.common.target import FORMAT_NAMES
 from handoff_service.v1 import handoff_pb2
@@ -85,6 +85,6 @@ def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
 def json_text(path: Path) -> str:
     data = path.read_bytes()
     try:
-        return data.decode(detect_encoding(data))
+        return data.decode(text_encoding(data))
     except UnicodeDecodeError:
         raise invalid(f"{path} is not Unicode text: save it as UTF-8") from None

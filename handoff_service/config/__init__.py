@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
-from json import detect_encoding
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB, Limits
 from handoff_service.core.serialise import RecordError, field_types, is_record, load
+from handoff_service.core.text import text_encoding
 
 _PREFIX = "HANDOFF_"
 _FILE_VARIABLE = "HANDOFF_CONFIG"
@@ -101,7 +101,7 @@ def setting_types(cls: type = Settings) -> Iterator[tuple[tuple[str, ...], Any]]
 def _read(file: Path) -> dict[str, Any]:
     try:
         data = file.read_bytes()
-        return tomllib.loads(data.decode(detect_encoding(data)))
+        return tomllib.loads(data.decode(text_encoding(data)))
     except OSError as error:
         problem = error.strerror
     except UnicodeDecodeError:

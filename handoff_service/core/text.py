@@ -7,6 +7,11 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+def text_encoding(data: bytes) -> str:
+    """The codec of a file that starts with `data`: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    return json.detect_encoding(data)
+
+
 def well_formed(text: str) -> str:
     """`text` with each lone surrogate replaced by U+FFFD, so that it can be encoded."""
     if text.isascii():

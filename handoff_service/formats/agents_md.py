@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from handoff_service.core.errors import HandoffError, invalid
-from handoff_service.core.knowledge.entry import CATEGORY, LINE_END, Wording, title_for
+from handoff_service.core.knowledge.entry import CATEGORY, LINE_END, Author, Wording, title_for
 
 _BOM = "\ufeff"
 _PREAMBLE = (
@@ -31,11 +31,20 @@ _ESCAPED = re.compile(rf"{_ESCAPED_IN_CODE.pattern}|\\*+(?:{_HEADING.pattern}|{_
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """`wordings` are not checked. `exported` are the fingerprints of the entries that it was written with."""
+    """The notes that a file holds between its markers. `wordings` are not checked.
+
+    `exported` are the fingerprints of the entries that it was written with, and `by_models` of those among them that
+    no person wrote. Both stand in the end marker, which an entry's text cannot forge.
+    """
 
     project: str
     wordings: Sequence[Wording]
     exported: frozenset[str]
+    by_models: frozenset[str] = frozenset()
+
+    def author(self, wording: Wording) -> Author:
+        """An edit changes the fingerprint, and so makes a model's entry the person's."""
+        return Author.MODEL if wording.fingerprint in self.by_models else Author.PERSON
 
 
 def section_text(document: str) -> str:
@@ -74,10 +83,13 @@ def read_section(document: str) -> Section | None:
     project, exported = _attribute(lines[0], "project"), _attribute(lines[-1], "exported")
     wordings = [Wording.tidy(category, title, "\n".join(body)) for category, title, body in _blocks(lines[1:-1])]
     titled = [it._replace(title=it.title or title_for(it.text)) for it in wordings if it.title or it.text]
-    return Section(unquote(project), titled, frozenset(exported.split(",")))
+    by_models = _attribute(lines[-1], "by_models")
+    return Section(unquote(project), titled, frozenset(exported.split(",")), frozenset(by_models.split(",")))
 
 
-def write_section(project: str, wordings: Iterable[Wording], exported: Iterable[str]) -> str:
+def write_section(
+    project: str, wordings: Iterable[Wording], exported: Iterable[str], by_models: Sequence[str] = ()
+) -> str:
     blocks = [f"<!-- handoff:knowledge begin project={quote(project)} -->", *_PREAMBLE]
     for category, title, text in wordings:
         lines = text.split("\n")
@@ -86,7 +98,8 @@ def write_section(project: str, wordings: Iterable[Wording], exported: Iterable[
             for line, in_code in zip(lines, _in_code(lines), strict=True)
         )
         blocks += filter(None, [f"### [{category}] {title}", "\n".join(escaped)])
-    return "\n\n".join([*blocks, f"<!-- handoff:knowledge end exported={','.join(exported)} -->"])
+    authors = f" by_models={','.join(by_models)}" if by_models else ""
+    return "\n\n".join([*blocks, f"<!-- handoff:knowledge end exported={','.join(exported)}{authors} -->"])
 
 
 def _span(document: str) -> tuple[int, int] | None:

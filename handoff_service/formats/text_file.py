@@ -3,18 +3,21 @@
 import codecs
 import errno
 import os
+import re
 import secrets
 import stat
 from contextlib import suppress
-from json import detect_encoding
 from pathlib import Path
 
 from handoff_service.core.errors import invalid
-from handoff_service.core.text import well_formed
+from handoff_service.core.knowledge.entry import LINE_END
+from handoff_service.core.text import text_encoding, well_formed
+
+_MISREAD_LINE_END = re.compile("[\0\u0a00]")  # what UTF-16 has of one when it is read as UTF-8, or in the other order
 
 
 class TextFile:
-    """`text` keeps the file's BOM and line ends, and holds bytes that are not UTF-8 as lone surrogates."""
+    """A file that was read to be edited. `text` keeps its line ends, and bytes that are not UTF-8 as surrogates."""
 
     def __init__(self, path: Path, *, missing_ok: bool = False) -> None:
         self.path = path
@@ -23,14 +26,15 @@ class TextFile:
         if self._data is None and not missing_ok:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
         data = self._data or b""
-        self._encoding = detect_encoding(data).removesuffix("-sig")
-        if self._encoding in ("utf-16", "utf-32"):
-            self._encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
-        self._errors = "surrogateescape" if self._encoding == "utf-8" else "strict"
+        self._encoding = text_encoding(data)
+        unreadable = invalid(f"{path} is not text, or its encoding cannot be told: save it as UTF-8")
         try:
-            self.text = data.decode(self._encoding, self._errors)
+            self.text = data.decode(self._encoding, "surrogateescape")
         except UnicodeDecodeError:
-            raise invalid(f"{path} is not text: save it as UTF-8") from None
+            raise unreadable from None
+        is_one_odd_line = len(LINE_END.split(self.text)) == 1 and not "".join(self.text.split()).isprintable()
+        if is_one_odd_line or _MISREAD_LINE_END.search(self.text):
+            raise unreadable
 
     def check_unicode(self, part: str) -> None:
         """In a file of some older encoding, only ASCII can be read or written without a guess."""
@@ -39,7 +43,10 @@ class TextFile:
 
     def write(self, text: str) -> None:
         """All or nothing, through a symbolic link, and never over what someone has saved since the file was read."""
-        data = text.encode(self._encoding, self._errors)
+        encoding = self._encoding
+        if (self._data or b"").startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would swap the order
+            text, encoding = f"\ufeff{text}", f"{encoding}-be"
+        data = text.encode(encoding, "surrogateescape")
         if data == self._data:
             return
         if self._data is not None and not os.access(self._target, os.W_OK):

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from contextlib import suppress
 from dataclasses import asdict
 
 import pytest
@@ -32,37 +31,57 @@ def mutated(data, original):
     return changed
 
 
-def check(read):
-    with suppress(HandoffError):
+def is_read(read):
+    """Whether the input gave items and no error."""
+    try:
         result = read()
-        stored = [vars(result.info), *map(asdict, result.events)]
-        json.dumps(stored, ensure_ascii=False, default=str).encode()
-        assert all(isinstance(field, str) for item in result.items for field in (item.text, item.output, *item.paths))
+    except HandoffError:
+        return False
+    stored = [vars(result.info), *map(asdict, result.events)]
+    json.dumps(stored, ensure_ascii=False, default=str).encode()
+    assert all(isinstance(field, str) for item in result.items for field in (item.text, item.output, *item.paths))
+    return bool(result.items)
+
+
+def check(read, clean, change):
+    """The clean input is read, and so are many that `change` makes of it: refusing everything is no way to pass."""
+    outcomes = []
+
+    @BOUNDED
+    @given(st.data())
+    def attempt(data):
+        changed = change(data, clean)
+        outcomes.append(is_read(lambda: read(changed)))
+
+    assert is_read(lambda: read(clean))
+    attempt()
+    assert sum(outcomes) >= 3
+
+
+def damaged(data, original):
+    start, length = data.draw(st.integers(0, len(original) - 1)), data.draw(st.integers(0, 200))
+    return original[:start] + data.draw(st.binary(max_size=4)) + original[start + length :]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@BOUNDED
-@given(data=st.data())
-def test_wrong_types_in_a_file(tmp_path_factory, name, data):
-    changed = mutated(data, records(SAMPLES[name]))
-    check(lambda: load(saved(tmp_path_factory.getbasetemp(), changed)))
-    if name in API_FORMATS:
-        check(lambda: value(changed[0]))
+def test_wrong_types_in_a_file(tmp_path, name):
+    check(lambda lines: load(saved(tmp_path, lines)), records(SAMPLES[name]), mutated)
+
+
+@pytest.mark.parametrize("name", API_FORMATS)
+def test_wrong_types_in_memory(name):
+    check(value, records(SAMPLES[name])[0], mutated)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@BOUNDED
-@given(start=st.integers(0, 3000), length=st.integers(0, 200), noise=st.binary(max_size=4))
-def test_damaged_bytes(tmp_path_factory, name, start, length, noise):
-    original, path = SAMPLES[name].read_bytes(), tmp_path_factory.getbasetemp() / "damaged"
-    start %= len(original)
-    path.write_bytes(original[:start] + noise + original[start + length :])
-    check(lambda: load(path))
+def test_damaged_bytes(tmp_path, name):
+    def read(data):
+        (tmp_path / "damaged").write_bytes(data)
+        return load(tmp_path / "damaged")
+
+    check(read, SAMPLES[name].read_bytes(), damaged)
 
 
 @pytest.mark.parametrize("name", RESPONSES)
-@BOUNDED
-@given(data=st.data())
-def test_wrong_types_in_a_response(name, data):
-    changed = mutated(data, RESPONSES[name])
-    check(lambda: Read(read_response(changed)))
+def test_wrong_types_in_a_response(name):
+    check(lambda response: Read(read_response(response)), RESPONSES[name], mutated)

@@ -9,6 +9,7 @@ import pytest
 from handoff_service.cli.main import build_parser
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
+from handoff_service.core.errors import HandoffError
 from handoff_service.formats.text_file import TextFile
 from handoff_service.v1.knowledge_pb2 import ListEntriesRequest
 from tests.support.knowledge import add, texts
@@ -60,6 +61,7 @@ def test_the_commands_on_a_database(tmp_path, file):
         ("\ufeff# Shöp\r\n", "utf-16-le"),
         ("\ufeff# Shöp\n", "utf-16-be"),
         ("# Shöp\n", "utf-16-le"),
+        ("\ufeff项目说明\n", "utf-32-be"),
         (
             "````\n```\n<!-- handoff:knowledge begin -->\n### No\nx\n<!-- handoff:knowledge end -->\n```\n````\n",
             "utf-8",
@@ -98,6 +100,25 @@ async def test_an_older_encoding_is_kept_or_refused_but_never_guessed(api, run, 
     file.write_bytes(file.read_bytes().replace(b"Plain.", b"Caf\xe9."))
     with fails("INVALID_ARGUMENT", "save it as UTF-8"):
         await run("import", file)
+
+
+@pytest.mark.parametrize("text", ["项目说明\n规则\n", "一般\r\n", "项目说明", "规则", "Правила\n"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_file_without_a_bom_is_read_rightly_or_refused(file, text, encoding):
+    file.write_bytes(text.encode(encoding))
+    try:
+        read = TextFile(file).text
+    except HandoffError as error:
+        assert "cannot be told: save it as UTF-8" in error.message
+    else:
+        assert read == text
+
+
+async def test_an_export_leaves_a_file_whose_encoding_cannot_be_told(run, file):
+    file.write_bytes(original := "项目说明\n规则\n".encode("utf-16-le"))
+    with fails("INVALID_ARGUMENT", "save it as UTF-8"):
+        await run("export", file)
+    assert file.read_bytes() == original
 
 
 async def test_a_link_stays_a_link_and_the_mode_stays(run, file):

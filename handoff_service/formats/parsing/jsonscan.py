@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
+from handoff_service.core.text import text_encoding
 from handoff_service.formats.parsing.log import FORMATS
 from handoff_service.formats.parsing.values import check_depth, refuse_depth
 
@@ -34,7 +35,7 @@ class Scanner:
     ) -> None:
         self._checks_depth = checks_depth
         self._file, self._size, self._limits, self._on_read = file, size, limits, on_read
-        self._encoding = json.detect_encoding(file.read(4))
+        self._encoding = text_encoding(file.read(4))
         file.seek(0)
         self._decoder = codecs.getincrementaldecoder(self._encoding)("surrogatepass")
         self._text = ""

@@ -53,7 +53,9 @@ async def export_entries(service: Service, caller: Caller, request: Document) ->
         marks = [entry.wording.fingerprint for entry in editor.entries.values()]
         editor.memory = replace(editor.memory, filed=tuple(sorted(marks)), imported=())
         shown = [entry.wording for entry in editor.entries.values() if entry not in sync.withheld]
-        written = write_section(request.project, [*shown, *sync.set_aside], marks)
+        by_models = [e.wording.fingerprint for e in editor.entries.values() if e.author is not Author.PERSON]
+        by_models += [wording.fingerprint for wording in sync.set_aside if wording.fingerprint in section.by_models]
+        written = write_section(request.project, [*shown, *sync.set_aside], marks, by_models)
         markdown = await anyio.to_thread.run_sync(with_section, request.markdown, written)
     return Exported(markdown, editor.changes, len(shown))
 
@@ -67,8 +69,8 @@ async def _take_in(editor: KnowledgeEditor, caller: Caller, section: Section) ->
         else:
             editor.changes.warn(f"{entry.wording.name} is kept: removing it needs a key with the delete scope")
     for entry, wording in sync.reword:
-        await editor.update(entry.reworded(wording, Author.PERSON))
+        await editor.update(entry.reworded(wording, section.author(wording)))
     for wording in sync.add:
-        await editor.add(wording, Author.PERSON)
+        await editor.add(wording, section.author(wording))
     editor.changes.warn(*sync.warnings)
     return sync
