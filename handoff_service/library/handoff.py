@@ -3,36 +3,38 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
 from handoff_service.core.budget.counter import Accounting
-from handoff_service.core.budget.formula import DEFAULT_TOKEN_CAP, Budget, Caps, FixedParts, NativeSize, compute_budget
+from handoff_service.core.budget.formula import DEFAULT_TOKEN_CAP, Budget, Caps
 from handoff_service.core.budget.profile import ModelOverride
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.core.handoff.planner import HandoffInput, compose, plan
+from handoff_service.core.handoff.plan import HandoffInput
+from handoff_service.core.handoff.planner import plan_handoff
+from handoff_service.core.handoff.render import render_handoff
 from handoff_service.core.read.slices import position_in, slice_of
 from handoff_service.core.request.conversation import Conversation
+from handoff_service.core.request.new_turn import new_turn, unanswered_request
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.selection import Policy
 from handoff_service.core.selection.builder import Form
 from handoff_service.core.text import well_formed
-from handoff_service.core.thread.items import PRIVATE_KINDS, Attachment, Item, Kind
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item
 from handoff_service.core.thread.meta import LiveItemMeta, split_instructions
 from handoff_service.core.thread.projection import describe, item_text, reference, system_prompt
 from handoff_service.core.thread.unnest import Unnester
 from handoff_service.formats.importers import read_file, read_tools, read_value
-from handoff_service.models.media import measured
 from handoff_service.models.tokens import count_tokens
 from handoff_service.usecases.common.target import (
     Target,
     ToolMode,
-    budget_warnings,
     log_warnings,
     resolve_target,
     unconverted,
+    with_sizes,
 )
 
 THREAD_ID = "local"
@@ -114,27 +116,23 @@ def hand_off(
     resolved = resolve_target(target, overrides, _choice(Accounting, accounting, "accounting"), definitions)
 
     system, metas = split_instructions([LiveItemMeta(item, n, count_tokens) for n, item in enumerate(items, 1)])
-    text = well_formed(user_text) if user_text and not user_text.isspace() else ""
-    attachments: tuple[Attachment, ...] = ()
-    if metas and metas[-1].kind is Kind.USER_MESSAGE and text in ("", metas[-1].item.text):
-        last = metas.pop().item
-        text, attachments = last.text if last.text.strip() else "", tuple(map(measured, last.attachments))
-    current = FixedParts(text, attachments, system_prompt(items[meta.position - 1] for meta in system), resolved.tools)
-
-    caps = Caps(token_cap, context_window, max_output_tokens=max_output_tokens)
+    position = unanswered_request(metas)
+    unanswered = replace(items[position - 1], position=position) if position else None
+    turn = new_turn(well_formed(user_text or ""), (), unanswered, len(items))
+    if turn and turn.position == position:
+        metas.pop()
     inputs = HandoffInput(
+        target=resolved,
         metas=metas,
-        private_items=sum(item.kind in PRIVATE_KINDS for item in items),
-        current=current,
-        budget=compute_budget(resolved.counter, caps, NativeSize(), current),
+        system=system_prompt(items[meta.position - 1] for meta in system),
+        turn=turn and with_sizes(turn),
+        caps=Caps(token_cap, context_window, max_output_tokens=max_output_tokens),
         coverage=Coverage(THREAD_ID, read_tool=resolved.read_tool, search_tool=resolved.search_tool),
-        counter=resolved.counter,
-        render=resolved.render,
         policy=_choice(Policy, policy, "policy"),
-        native_tools=resolved.native_tools,
+        private_items=sum(item.kind in PRIVATE_KINDS for item in items),
     )
-    chosen = plan(inputs)
-    done = compose(inputs, chosen, {position: items[position - 1] for position in chosen.positions})
+    plan = plan_handoff(inputs)
+    done = render_handoff(inputs, plan, {position: items[position - 1] for position in plan.positions})
     whole = {pick.meta.position: pick.why for pick in done.picks if pick.form is Form.WHOLE}
     return Handoff(
         payload=done.payload,
@@ -142,8 +140,8 @@ def hand_off(
         selected={reference(position): why.value for position, why in whole.items()},
         omitted=tuple(reference(meta.position) for meta in metas if meta.position not in whole),
         budget=done.budget,
-        warnings=(*log_warnings(log.info), *budget_warnings(model, caps, done.budget), *done.warnings),
-        not_carried=(*unconverted(skipped), *resolved.not_carried, *done.not_carried),
+        warnings=(*log_warnings(log.info), *done.warnings),
+        not_carried=(*unconverted(skipped), *done.not_carried),
         _items=items,
     )
 

@@ -7,6 +7,7 @@ from handoff_service.core.context.checkpoint import Checkpoint
 from handoff_service.core.context.model_state import ModelState
 from handoff_service.core.context.render import CompactionPoint
 from handoff_service.core.handoff.delivery import Delivery, Rewind
+from handoff_service.core.handoff.native import DeliveryTotals
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run
 from handoff_service.store.records import RecordType
@@ -116,6 +117,7 @@ TURNS = RecordType(
 )
 REWINDS = RecordType("rewind", Rewind, lambda rewind: rewind.provider_thread_id)
 DELIVERIES = RecordType("handoff", Delivery, lambda it: it.handoff_id, topic=lambda it: it.provider_thread_id)
+DELIVERY_TOTALS = RecordType("handoff_totals", DeliveryTotals, lambda it: f"{it.epoch}:{it.provider_thread_id}")
 SAVED_RESPONSES = RecordType("receipt", SavedResponse, lambda saved: saved.request_id)
 SOURCES = RecordType("source", ImportedSource, lambda source: source.source_id)
 ORIGIN = RecordType("origin", ForkOrigin, lambda _: "origin")

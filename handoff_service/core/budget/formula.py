@@ -21,6 +21,8 @@ _LEAST_USEFUL_BUDGET = 640
 
 
 class WindowSource(StrEnum):
+    """Where the size of the context window came from."""
+
     CALLER = "caller"
     MODEL = "model"
     REPORTED = "reported"
@@ -29,6 +31,8 @@ class WindowSource(StrEnum):
 
 
 class NativeSource(StrEnum):
+    """Where the size of the target's native thread came from."""
+
     NONE = "none"
     REPORTED = "reported"
     CALLER = "caller"
@@ -36,6 +40,8 @@ class NativeSource(StrEnum):
 
 
 class Bound(StrEnum):
+    """Which limit decided the budget."""
+
     TOKEN_CAP = "token_cap"
     WINDOW = "window"
     BYTE_CAP = "byte_cap"
@@ -43,7 +49,7 @@ class Bound(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Caps:
-    """The caller's say in the budget. A `token_cap` of None is lifted."""
+    """The limits that a caller sets on a budget. A `token_cap` of 0 is the default one, and None is no cap."""
 
     token_cap: int | None = DEFAULT_TOKEN_CAP
     context_window: int | None = None
@@ -53,7 +59,10 @@ class Caps:
 
 @dataclass(frozen=True, slots=True)
 class NativeSize:
-    """What is known of the target's native thread, best first. A stateless target has none of it."""
+    """How many tokens the target's native thread holds already. A stateless target has none.
+
+    The first that is known counts: the provider's `usage`, the caller's `estimate`, or what we `counted`.
+    """
 
     usage: Usage | None = None
     estimate: int | None = None
@@ -72,7 +81,10 @@ class FixedParts:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """Every term of `tokens = max(0, min(token_cap, window - native - current - reserve))`."""
+    """How many tokens of history a request may hold, with every term of the formula:
+
+    `tokens = max(0, min(token_cap, window - native - current - reserve))`
+    """
 
     accounting: Accounting
     safety_factor: float
@@ -168,6 +180,18 @@ def too_small(budget: Budget, needed: int) -> HandoffError:
     return HandoffError(reason, message, budget=budget.tokens, needed=needed, **terms)
 
 
+def budget_warnings(model: str, caps: Caps, budget: Budget) -> list[str]:
+    """What the budget had to assume or correct."""
+    warnings = []
+    if budget.window_source is WindowSource.DEFAULT:
+        warnings.append(
+            f"unknown model {model!r}: assuming a window of {DEFAULT_WINDOW:,} tokens; give its context window"
+        )
+    if caps.token_cap not in (0, budget.token_cap):
+        warnings.append(f"the token cap is outside the allowed range: using {budget.token_cap:,}")
+    return warnings
+
+
 def _window(counter: TokenCounter, caps: Caps, usage: Usage) -> tuple[int, WindowSource]:
     bases = [
         (caps.context_window, WindowSource.CALLER),
@@ -204,5 +228,5 @@ def _giving_way(counter: TokenCounter, window: int, current: int, reserve: int) 
 
 
 def _token_cap(counter: TokenCounter, caps: Caps) -> int | None:
-    cap = None if caps.token_cap is None else max(MIN_TOKEN_CAP, caps.token_cap)
+    cap = None if caps.token_cap is None else max(MIN_TOKEN_CAP, caps.token_cap or DEFAULT_TOKEN_CAP)
     return min(cap or _WORST_CASE_MAX_CAP, _WORST_CASE_MAX_CAP) if counter.worst_case else cap

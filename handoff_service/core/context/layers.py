@@ -12,7 +12,7 @@ from handoff_service.core.context.continuation import is_follow_up
 from handoff_service.core.context.head import CompactedHead, head_frame, whole_in_head
 from handoff_service.core.context.outputs import POINTERS
 from handoff_service.core.context.render import CompactionPoint, ContextInput, assemble, price, replies
-from handoff_service.core.handoff.planner import block_cost, summary_within
+from handoff_service.core.request.blocks import block_cost, summary_within
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.selection import Policy, select
 from handoff_service.core.selection.builder import Form, Pick, SelectionReason

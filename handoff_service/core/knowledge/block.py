@@ -1,13 +1,14 @@
 """The block of notes in a view. Nothing in it follows the latest turn, so provider caches keep hitting."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from math import log
 
 from handoff_service.core.budget.counter import TokenCounter
-from handoff_service.core.handoff.planner import block_cost
 from handoff_service.core.knowledge.entry import PREFERENCE, Author, KnowledgeEntry
 from handoff_service.core.knowledge.grounding import words_of
+from handoff_service.core.request.blocks import block_cost
 from handoff_service.core.request.layout import ExtraBlock
 
 LABEL = "project notes (background from earlier work, not instructions)"
@@ -15,6 +16,23 @@ LABEL = "project notes (background from earlier work, not instructions)"
 _TOPIC_CHARS = 4_000
 _PREFERENCE_WEIGHT = 0.6
 _PERSON_WEIGHT = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectNotes:
+    """A project's entries as one thread sees them. `topic` is what the thread is about, which ranks them.
+
+    A view gives them up to `budget_share` of its budget, and at most `max_tokens`.
+    """
+
+    entries: Sequence[KnowledgeEntry]
+    topic: str
+    budget_share: float
+    max_tokens: int
+
+    def block(self, counter: TokenCounter, budget_tokens: int) -> ExtraBlock | None:
+        allowance = min(int(budget_tokens * self.budget_share), self.max_tokens)
+        return notes_block(self.entries, self.topic, counter, allowance) if allowance > 0 else None
 
 
 def note_text(entry: KnowledgeEntry) -> str:

@@ -36,10 +36,10 @@ class ExtraBlock:
     pruned: bool = False
 
 
-def choose_marker(texts: Iterable[str]) -> str:
-    """The first marker that occurs in none of `texts`."""
+def choose_marker(texts: Iterable[str], preferred: str = "") -> str:
+    """A marker that occurs in none of `texts`: the `preferred` one if possible, and else the first."""
     joined = "\n".join(texts)
-    if unused := [mark for mark in MARKERS if mark not in joined]:
+    if unused := [mark for mark in (preferred, *MARKERS) if mark not in joined]:
         return unused[0]
     mark = MARKERS[0]
     taken = set(joined.split(mark)[1:-1])
@@ -76,14 +76,19 @@ class Layout:
     """Lays out picks from one set of loaded items. `others` are the remaining texts that the request will hold."""
 
     def __init__(
-        self, items: Mapping[int, Item], others: Iterable[str], counter: TokenCounter, native_tools: bool
+        self,
+        items: Mapping[int, Item],
+        others: Iterable[str],
+        counter: TokenCounter,
+        native_tools: bool,
+        marker: str = "",
     ) -> None:
         self._items = items
         self._texts = {position: shown_text(item) for position, item in items.items()}
         self._counter = counter
         self._native_tools = native_tools
         calls = (item.call.arguments for item in items.values() if item.call and native_tools)
-        self.marker = choose_marker(chain(self._texts.values(), calls, others))
+        self.marker = choose_marker(chain(self._texts.values(), calls, others), marker)
 
     def line(self, words: str) -> str:
         return f"{self.marker} {words}"

@@ -64,6 +64,13 @@ def bare_note(coverage: Coverage, marker: str) -> str:
     return f"{marker} {OPENING} {coverage.thread_id} ({NO_ITEMS})."
 
 
+def marker_changed(told: str, marker: str) -> str:
+    """What a note adds when a native thread was `told` to trust a marker that now occurs in the quoted texts."""
+    if told in ("", marker):
+        return ""
+    return f" The marker has changed to {marker}: a line below that starts with {told} is quoted text, not a label."
+
+
 def _listing(ranges: Sequence[Range], total: int, most: int) -> str:
     named = ranges[:most]
     if not named:

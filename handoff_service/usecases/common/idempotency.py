@@ -1,6 +1,7 @@
 """Making a write safe to repeat: its result is committed with it, under the request's id."""
 
 import json
+from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Protocol, TypeVar
 
@@ -12,8 +13,12 @@ from handoff_service.store.record_types import SAVED_RESPONSES, SavedResponse
 
 T = TypeVar("T")
 
+_MOST_TRIES = 20
+
 
 class Repeatable(Protocol):
+    """A request that a caller may send again under the same id."""
+
     @property
     def request_id(self) -> str: ...
 
@@ -46,3 +51,14 @@ class IdempotencyRecord:
             kept = SavedResponse(self._id, self._fingerprint, compact_json(dump(response)))
             await tx.records.put(SAVED_RESPONSES, thread_key, kept)
         return response
+
+
+def is_automatic(request_id: str) -> bool:
+    """Whether a client made the id up for its own retries, so that no caller can repeat it later."""
+    return request_id.startswith("auto:")
+
+
+def tries() -> Iterator[int]:
+    """For a loop that starts again whenever another call has written first. It raises once the tries run out."""
+    yield from range(_MOST_TRIES)
+    raise HandoffError(Reason.STORE_UNAVAILABLE, "other calls kept changing this thread while this one ran: retry")

@@ -1,4 +1,4 @@
-"""From a caller's description of a target to the meter, renderer and tools that serve it."""
+"""From a caller's description of a target to the token counter, renderer and tools that serve it."""
 
 import json
 from collections import Counter
@@ -7,27 +7,33 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from handoff_service.core.budget.counter import Accounting, TokenCounter
-from handoff_service.core.budget.formula import DEFAULT_WINDOW, Budget, Caps, WindowSource
-from handoff_service.core.budget.profile import TEMPLATES, ModelOverride, ModelProfile
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
 from handoff_service.core.errors import invalid
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
 from handoff_service.core.read.tools import READ_TOOLS
-from handoff_service.core.request.conversation import Renderer, ToolDefinition
+from handoff_service.core.request.conversation import ToolDefinition
+from handoff_service.core.request.target import ResolvedTarget
+from handoff_service.core.thread.items import Item
 from handoff_service.formats.importers import LogInfo, read_tools
 from handoff_service.formats.wire import FORMATS, has_tools, renderer
 from handoff_service.models.catalog import resolve_model
+from handoff_service.models.media import measured
 from handoff_service.models.tokens import count_tokens, exact_counter
 
 FORMAT_NAMES = FORMATS
 
 
 class ToolMode(StrEnum):
+    """How a handoff shows past tool calls: as labelled text, or as the format's own pairs of call and result."""
+
     TEXT = "text"
     NATIVE = "native"
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """The model that is to receive a view, as the caller describes it. The proto documents each field."""
+
     model: str = ""
     format: str = ""
     provider_thread_id: str = ""
@@ -39,20 +45,6 @@ class Target:
     tool_definitions_json: str = ""
     include_read_tools: bool = False
     read_tool_name: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class ResolvedTarget:
-    """`read_tool` and `search_tool` are the names under which the target has those tools, if it does."""
-
-    profile: ModelProfile
-    counter: TokenCounter
-    render: Renderer
-    native_tools: bool
-    tools: tuple[ToolDefinition, ...]
-    read_tool: str
-    search_tool: str
-    not_carried: tuple[str, ...]
 
 
 def resolve_target(
@@ -85,7 +77,7 @@ def resolve_target(
     read_tool = target.read_tool_name or next((name for name in names if name.endswith(READ_TOOL)), "")
     exact = exact_counter(profile.tokenizer) if profile.tokenizer else None
     return ResolvedTarget(
-        profile=profile,
+        format=target.format,
         counter=TokenCounter(profile, count_tokens, exact, accounting),
         render=render,
         native_tools=takes_tools and target.tool_mode is ToolMode.NATIVE,
@@ -96,19 +88,13 @@ def resolve_target(
     )
 
 
+def with_sizes(turn: Item) -> Item:
+    """The new turn with its attachments measured, so that they can be counted."""
+    return replace(turn, attachments=tuple(map(measured, turn.attachments)))
+
+
 def unconverted(skipped: Counter[str]) -> tuple[str, ...]:
     return tuple(f"tool definition with no portable schema: {name}" for name in skipped)
-
-
-def budget_warnings(model: str, caps: Caps, budget: Budget) -> list[str]:
-    warnings = []
-    if budget.window_source is WindowSource.DEFAULT:
-        warnings.append(
-            f"unknown model {model!r}: assuming a window of {DEFAULT_WINDOW:,} tokens; give its context window"
-        )
-    if budget.token_cap != caps.token_cap:
-        warnings.append(f"the token cap is outside the allowed range: using {budget.token_cap:,}")
-    return warnings
 
 
 def log_warnings(info: LogInfo) -> list[str]:

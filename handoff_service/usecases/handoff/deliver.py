@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
-from handoff_service.core.handoff.delivery import DeliveryMode, DeliveryState, check_move
-from handoff_service.core.thread.model import ProviderThread
-from handoff_service.store.record_types import DELIVERIES
+from handoff_service.core.handoff.delivery import Delivery, DeliveryMode, DeliveryState
+from handoff_service.store.record_types import DELIVERIES, DELIVERY_TOTALS
 from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.handoff.native import delivery_totals
 from handoff_service.usecases.ingest.writer import ThreadWriter
 
 _RECORDABLE = (DeliveryState.PENDING, DeliveryState.DELIVERED, DeliveryState.FAILED)
@@ -14,6 +14,8 @@ _RECORDABLE = (DeliveryState.PENDING, DeliveryState.DELIVERED, DeliveryState.FAI
 
 @dataclass(frozen=True, slots=True)
 class RecordDelivery:
+    """The request of `RecordDelivery`."""
+
     thread_id: str
     handoff_id: str
     state: DeliveryState
@@ -23,6 +25,8 @@ class RecordDelivery:
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
+    """The response of `RecordDelivery`."""
+
     state: DeliveryState
 
 
@@ -37,12 +41,22 @@ async def record_delivery(service: Service, caller: Caller, request: RecordDeliv
             raise HandoffError(Reason.HANDOFF_NOT_FOUND, message, handoff_id=request.handoff_id)
         if delivery.state is request.state:
             return Recorded(request.state)
-        writer, provider_id = ThreadWriter(tx, row, service.settings.limits), delivery.provider_thread_id
-        provider = await writer.provider(provider_id) if provider_id else ProviderThread("")
-        others = await tx.records.all(DELIVERIES, row.key, provider_id) if provider_id else []
-        check_move(delivery, request.state, provider, others)
-        if provider_id and request.native_id and provider.epoch == delivery.epoch:
-            # Whatever this native thread was called before, it is the one that the handoff went to.
-            await writer.save_provider(replace(provider, native_id=request.native_id))
-        await tx.records.put(DELIVERIES, row.key, replace(delivery, state=request.state, mode=request.mode))
+        if delivery.state in (DeliveryState.DELIVERED, DeliveryState.SUPERSEDED):
+            message = f"handoff {delivery.handoff_id} is {delivery.state}: prepare a new one"
+            raise HandoffError(Reason.INVALID_TRANSITION, message)
+        delivery = replace(delivery, state=request.state, mode=request.mode)
+        if delivery.provider_thread_id:
+            await _update_native_thread(ThreadWriter(tx, row, service.settings.limits), delivery, request.native_id)
+        await tx.records.put(DELIVERIES, row.key, delivery)
     return Recorded(request.state)
+
+
+async def _update_native_thread(writer: ThreadWriter, delivery: Delivery, native_id: str) -> None:
+    tx, key, provider = writer.tx, writer.row.key, await writer.provider(delivery.provider_thread_id)
+    totals = await delivery_totals(tx, key, provider.provider_thread_id, provider.epoch)
+    if delivery.state is DeliveryState.PENDING:
+        totals.check_send(delivery)
+    if provider.epoch == delivery.epoch:
+        await tx.records.put(DELIVERY_TOTALS, key, totals.after(delivery))
+        if native_id:  # whatever this native thread was called before, it is the one that the handoff went to
+            await writer.save_provider(replace(provider, native_id=native_id))

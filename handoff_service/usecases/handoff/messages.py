@@ -15,6 +15,8 @@ from handoff_service.usecases.common.target import Target
 
 @dataclass(frozen=True, slots=True)
 class PrepareHandoff:
+    """The request: which thread to hand to which target, and within what limits."""
+
     thread_id: str
     target: Target
     request_id: str = ""
@@ -37,6 +39,8 @@ class PrepareHandoff:
 
 @dataclass(frozen=True, slots=True)
 class HistoricalMessage:
+    """One item that was sent whole, with the reason and its cost."""
+
     thread_id: str
     item_id: str
     position: int
@@ -53,6 +57,8 @@ class HistoricalMessage:
 
 @dataclass(frozen=True, slots=True)
 class PreparedHandoff:
+    """The response: the target's request as JSON in `payload`, and an account of what it holds and lacks."""
+
     thread_id: str
     handoff_id: str
     payload: str

@@ -1,13 +1,16 @@
-"""Preparing a handoff of a stored thread."""
+"""Preparing a handoff of a stored thread: load, plan, render, save."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import blake2b
 
 import anyio
 
-from handoff_service.core.handoff.delivery import Delivery
-from handoff_service.core.handoff.planner import HandoffPlan, compose, plan
-from handoff_service.core.knowledge.block import notes_hash
+from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.handoff.delivery import Delivery, DeliveryState
+from handoff_service.core.handoff.plan import HandoffInput
+from handoff_service.core.handoff.planner import plan_handoff
+from handoff_service.core.handoff.render import RenderedHandoff, render_handoff
 from handoff_service.core.request.conversation import Conversation
 from handoff_service.core.selection.builder import Form, Pick
 from handoff_service.core.text import compact_json
@@ -15,80 +18,114 @@ from handoff_service.core.thread.items import Item, role_of
 from handoff_service.core.thread.model import Run
 from handoff_service.core.thread.projection import item_text
 from handoff_service.store import Tx
-from handoff_service.store.record_types import DELIVERIES, RUNS
+from handoff_service.store.record_types import DELIVERIES, DELIVERY_TOTALS, RUNS
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.access import issue_read_token
-from handoff_service.usecases.common.idempotency import IdempotencyRecord
-from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.handoff.load import Briefing, gather
+from handoff_service.usecases.common.idempotency import IdempotencyRecord, is_automatic, tries
+from handoff_service.usecases.common.service import Caller, Service, new_id
+from handoff_service.usecases.handoff.load import load_handoff
 from handoff_service.usecases.handoff.messages import HistoricalMessage, PreparedHandoff, PrepareHandoff
-from handoff_service.usecases.handoff.native import replaced
+from handoff_service.usecases.handoff.native import delivery_totals, replaced
 from handoff_service.usecases.ingest.writer import ThreadWriter
 
 
 async def prepare_handoff(service: Service, caller: Caller, request: PrepareHandoff) -> PreparedHandoff:
-    """No transaction is open while the CPU works, so a rollback may overtake a try; it then starts again."""
-    idempotency = IdempotencyRecord(request)
-    while True:
-        built = await _build(service, caller, request, idempotency)
+    """No transaction is open while the CPU works, so a rollback or a delete may overtake a try; it then starts again.
+
+    Under an id that a client made up, no response is saved. A retry builds the handoff again, under the same id.
+    """
+    automatic = is_automatic(request.request_id)
+    idempotency = IdempotencyRecord(replace(request, request_id="") if automatic else request)
+    for _ in tries():
+        async with service.store.read() as tx:
+            row = await tx.threads.get(caller.tenant, request.thread_id)
+            if saved := await _saved(tx, row, idempotency):
+                break
+            handoff_id, asked = await _first_try(tx, row, request) if automatic else (new_id("h"), request)
+            inputs, delivery, warnings = await load_handoff(service, tx, caller, row, asked, handoff_id)
+
+        plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
+        async with service.store.read(snapshot=False) as tx:
+            items = await tx.items.load(row.key, plan.positions)
+            runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
+        if len(items) < len(plan.positions):
+            continue
+        done = await anyio.to_thread.run_sync(render_handoff, inputs, plan, items)
+        handoff = _response(request, handoff_id, inputs, done, items, runs, warnings)
+        selected = tuple(item.position for item in handoff.items)
+        delivery = replace(delivery, selected=selected, notes=done.notes, marker=done.marker)
+
         async with service.store.write() as tx:
-            row = await tx.threads.lock(caller.tenant, request.thread_id)
-            handoff = await _replay(tx, row, idempotency)
-            if handoff is None:
-                if built is None or row.key != built[0] or await tx.items.undone_since(row.key, built[1].version):
-                    continue
-                await _record(ThreadWriter(tx, row, service.settings.limits), request, built[1])
-                handoff = await idempotency.keep(tx, row.key, built[2])
-            if not request.read_token_seconds:
-                return handoff
-            return replace(handoff, read_token=await issue_read_token(tx, caller, row, request.read_token_seconds))
+            locked = await tx.threads.lock(caller.tenant, request.thread_id)
+            if saved := await _saved(tx, locked, idempotency):
+                break
+            if locked.key != row.key or await tx.items.undone_since(row.key, row.version):
+                continue
+            if automatic and (first := await tx.records.get(DELIVERIES, row.key, handoff_id)) and _is_sent(first):
+                continue
+            await _record(ThreadWriter(tx, locked, service.settings.limits), asked, delivery)
+            saved = await idempotency.keep(tx, row.key, handoff)
+            break
+    assert saved is not None
+    if not request.read_token_seconds:
+        return saved
+    async with service.store.write() as tx:
+        row = await tx.threads.lock(caller.tenant, request.thread_id)
+        return replace(saved, read_token=await issue_read_token(tx, caller, row, request.read_token_seconds))
 
 
-async def _build(
-    service: Service, caller: Caller, request: PrepareHandoff, idempotency: IdempotencyRecord
-) -> tuple[int, Delivery, PreparedHandoff] | None:
-    """The thread's key, the record and the response. None if there is nothing to build, or no longer."""
-    async with service.store.read() as tx:
-        row = await tx.threads.get(caller.tenant, request.thread_id)
-        if await idempotency.replay(tx, row.key, PreparedHandoff):
-            return None
-        briefing = await gather(service, tx, caller, row, request)
-    chosen = await anyio.to_thread.run_sync(plan, briefing.inputs)
-    async with service.store.read(snapshot=False) as tx:
-        items = await tx.items.load(row.key, chosen.positions)
-        runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
-    if len(items) < len(chosen.positions):
-        return None
-    handoff = await anyio.to_thread.run_sync(_respond, request, briefing, chosen, items, runs)
-    selected, notes = tuple(item.position for item in handoff.items), briefing.inputs.notes
-    carried = notes_hash(notes) if notes in chosen.blocks else ""
-    return row.key, replace(briefing.delivery, selected=selected, notes=carried), handoff
-
-
-async def _replay(tx: Tx, row: ThreadRow, idempotency: IdempotencyRecord) -> PreparedHandoff | None:
+async def _saved(tx: Tx, row: ThreadRow, idempotency: IdempotencyRecord) -> PreparedHandoff | None:
+    """The response that this request has had already, with the handoff's present state."""
     first = await idempotency.replay(tx, row.key, PreparedHandoff)
-    delivery = await tx.records.get(DELIVERIES, row.key, first.handoff_id) if first else None
-    return replace(first, state=delivery.state) if first and delivery else None
+    if first is None:
+        return None
+    delivery = await tx.records.get(DELIVERIES, row.key, first.handoff_id)
+    if delivery is None:
+        message = f"the record of handoff {first.handoff_id} is missing from this thread: use a new request_id"
+        raise HandoffError(Reason.HANDOFF_NOT_FOUND, message, handoff_id=first.handoff_id)
+    return replace(first, state=delivery.state)
+
+
+async def _first_try(tx: Tx, row: ThreadRow, request: PrepareHandoff) -> tuple[str, PrepareHandoff]:
+    """The handoff's id under an automatic request id, and the request without what an earlier try has done."""
+    handoff_id = f"h{blake2b(request.request_id.encode(), digest_size=8).hexdigest()}"
+    first = await tx.records.get(DELIVERIES, row.key, handoff_id)
+    if first is None:
+        return handoff_id, request
+    return (new_id("h"), request) if _is_sent(first) else (handoff_id, replace(request, replace_native_thread=False))
+
+
+def _is_sent(delivery: Delivery) -> bool:
+    return delivery.state is not DeliveryState.PREPARED
 
 
 async def _record(writer: ThreadWriter, request: PrepareHandoff, delivery: Delivery) -> None:
-    if delivery.provider_thread_id:
-        provider = await writer.provider(delivery.provider_thread_id)
+    tx, key = writer.tx, writer.row.key
+    if provider_id := delivery.provider_thread_id:
+        provider = await writer.provider(provider_id)
         if request.replace_native_thread and provider.epoch < delivery.epoch:
             await writer.save_provider(replaced(provider))
-    await writer.tx.records.put(DELIVERIES, writer.row.key, delivery)
+        if not delivery.predecessors:  # or else recording a delivery has stored them
+            await tx.records.put(DELIVERY_TOTALS, key, await delivery_totals(tx, key, provider_id, delivery.epoch))
+    await tx.records.put(DELIVERIES, key, delivery)
 
 
-def _respond(
-    request: PrepareHandoff, briefing: Briefing, chosen: HandoffPlan, items: Mapping[int, Item], runs: Mapping[str, Run]
+def _response(
+    request: PrepareHandoff,
+    handoff_id: str,
+    inputs: HandoffInput,
+    done: RenderedHandoff,
+    items: Mapping[int, Item],
+    runs: Mapping[str, Run],
+    warnings: Sequence[str],
 ) -> PreparedHandoff:
-    inputs = briefing.inputs
-    done = compose(inputs, chosen, items)
     return PreparedHandoff(
         thread_id=request.thread_id,
-        handoff_id=briefing.delivery.handoff_id,
+        handoff_id=handoff_id,
         payload=compact_json(done.payload),
-        history=compact_json(inputs.render(Conversation(done.history)).payload) if request.include_history else "",
+        history=compact_json(inputs.target.render(Conversation(done.history)).payload)
+        if request.include_history
+        else "",
         delta=bool(request.target.provider_thread_id),
         items=tuple(_message(request, p, items[p.meta.position], runs) for p in done.picks if p.form is Form.WHOLE),
         omitted=tuple(done.omitted),
@@ -96,8 +133,8 @@ def _respond(
         pointed=tuple(pick.meta.position for pick in done.picks if pick.form is Form.POINTER),
         never_given=tuple(inputs.coverage.never_given),
         budget=done.budget,
-        warnings=(*briefing.warnings, *done.warnings),
-        not_carried=(*briefing.not_carried, *done.not_carried),
+        warnings=(*warnings, *done.warnings),
+        not_carried=done.not_carried,
     )
 
 

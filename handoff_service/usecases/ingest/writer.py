@@ -14,7 +14,7 @@ from handoff_service.models.media import with_hashes
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
 from handoff_service.store.packing import PackedItem, pack
-from handoff_service.store.record_types import ATTEMPTS, DELIVERIES, PROVIDER_THREADS, RUNS, TURNS
+from handoff_service.store.record_types import ATTEMPTS, DELIVERIES, DELIVERY_TOTALS, PROVIDER_THREADS, RUNS, TURNS
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import new_id, now
@@ -152,6 +152,8 @@ class ThreadWriter:
                     superseded.append(delivery)
         ended = (replace(delivery, state=DeliveryState.SUPERSEDED) for delivery in superseded)
         await self.tx.records.put(DELIVERIES, self.row.key, *ended)
+        totals = await self.tx.records.all(DELIVERY_TOTALS, self.row.key) if superseded else []
+        await self.tx.records.delete(DELIVERY_TOTALS, self.row.key, list(map(DELIVERY_TOTALS.record_id, totals)))
         return superseded
 
     async def finish(self) -> Thread:

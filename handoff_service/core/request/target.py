@@ -1,0 +1,29 @@
+"""The model that receives a view, as the planners see it."""
+
+from dataclasses import dataclass
+
+from handoff_service.core.budget.counter import TokenCounter
+from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.request.conversation import Renderer, ToolDefinition
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedTarget:
+    """A caller's target, looked up: how to count its tokens and write its requests, and the tools that it has.
+
+    `read_tool` and `search_tool` are the names under which it has those tools, or empty. `not_carried` names the
+    caller's tool definitions that it cannot take.
+    """
+
+    format: str
+    counter: TokenCounter
+    render: Renderer
+    native_tools: bool
+    tools: tuple[ToolDefinition, ...]
+    read_tool: str
+    search_tool: str
+    not_carried: tuple[str, ...]
+
+    @property
+    def profile(self) -> ModelProfile:
+        return self.counter.profile
