@@ -5,7 +5,7 @@ from typing import Any
 
 from handoff_service.core.context.checkpoint import Checkpoint
 from handoff_service.core.context.model_state import ModelState
-from handoff_service.core.context.render import CompactionPoint
+from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.handoff.delivery import Delivery, Rewind
 from handoff_service.core.handoff.native import DeliveryTotals
 from handoff_service.core.summaries.coverage import Summary

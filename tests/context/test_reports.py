@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from handoff_service.core.context.calibration import Sample, fit
+from handoff_service.core.context.calibration import Sample, calibrate
 from tests.context.talk import CLAUDE, TASK, asking, call, context, long_talk, opened
 from tests.support.service import fails, running, user
 
@@ -51,7 +51,7 @@ async def test_unseen_tools_and_a_denser_tokenizer_are_learnt_so_nothing_overflo
 
 
 def test_a_server_that_cuts_prompts_in_silence_cannot_talk_the_estimate_down():
-    assert fit([Sample("a", 2_000, 2_000), Sample("b", 20_000, 2_048)], 1.0).corrected(20_000) == 15_000
+    assert calibrate([Sample("a", 2_000, 2_000), Sample("b", 20_000, 2_048)], 1.0).corrected(20_000) == 15_000
 
 
 async def test_a_report_can_be_repeated_or_corrected(api):

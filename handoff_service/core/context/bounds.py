@@ -14,7 +14,7 @@ _LARGEST_RESULT = 25_000
 
 
 class OutputCaps(NamedTuple):
-    """Tokens for one tool result, and for all the results of one reply. Zero is no cap."""
+    """The most tokens for one tool result, and for all the results of one reply. Zero is no cap."""
 
     result: int = 0
     reply: int = 0
@@ -22,6 +22,8 @@ class OutputCaps(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ContextBudget:
+    """The sizes of one context, as a response reports them. The proto documents each field."""
+
     window: int
     window_source: WindowSource
     trigger: int
@@ -35,10 +37,10 @@ class ContextBudget:
 
 @dataclass(frozen=True, slots=True)
 class ContextLimits:
-    """`trigger` and `limit` are estimates before calibration, as is every size in planning.
+    """The sizes that a context is held to: it is cut past the `trigger`, and refused past the `limit`.
 
-    `kept_free` is what the caller asked to keep free, and `ceiling` the largest estimate that an overflow left likely
-    to fit.
+    Both are estimates before calibration, as is every size in planning. `kept_free` is what the caller asked to keep
+    free, and `ceiling` the largest estimate that an overflow left likely to fit.
     """
 
     budget: Budget

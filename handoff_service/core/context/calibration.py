@@ -13,6 +13,8 @@ _LEAST_O200K_RATIO = 0.75
 
 
 class Sample(NamedTuple):
+    """Our estimate of one request's tokens, and the provider's count of them."""
+
     context_id: str
     estimated: int
     reported: int
@@ -20,7 +22,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    """The provider's count is `estimate * scale + overhead_tokens`."""
+    """A correction to our estimates: the provider's count is `estimate * scale + overhead_tokens`."""
 
     scale: float = 1.0
     overhead_tokens: int = 0
@@ -40,7 +42,7 @@ def with_sample(samples: Sequence[Sample], new: Sample) -> tuple[Sample, ...]:
     return (*(sample for sample in samples if sample.context_id != new.context_id), new)[-_MOST_SAMPLES:]
 
 
-def fit(samples: Sequence[Sample], safety_factor: float) -> Calibration:
+def calibrate(samples: Sequence[Sample], safety_factor: float) -> Calibration:
     """A line through the newest sample, with the slope to the one that differs most from it in size.
 
     Until two differ enough, an excess is read as overhead and a shortfall as scale.

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from handoff_service.core.budget.counter import WRAPPER_TOKENS, TokenCounter
-from handoff_service.core.context.render import CompactionPoint, ContextInput, RenderedContext, assemble
+from handoff_service.core.context.inputs import ContextInput
+from handoff_service.core.context.point import CompactionPoint
+from handoff_service.core.context.render import RenderedContext, render_context
 from handoff_service.core.request.conversation import Message, Step
 from handoff_service.core.request.layout import MARKERS, ExtraBlock, Layout
 from handoff_service.core.request.note import CARRY_ON, how_to_read
@@ -20,7 +22,10 @@ _LINE_TOKENS = 8 + WRAPPER_TOKENS
 
 @dataclass(frozen=True, slots=True)
 class CompactedHead:
-    """`pins` are never shed. `picks` come most important first, and `summaries`, by id, newest first."""
+    """What stands for the items before a context's tail.
+
+    `pins` are never shed. `picks` come most important first, and `summaries`, by id, newest first.
+    """
 
     pins: Sequence[Pick]
     picks: Sequence[Pick]
@@ -57,7 +62,7 @@ def compose_cut(
             omitted=tuple(ranges_of(older, {meta.position for meta in older}.difference(whole).__contains__)),
             summary_ids=tuple(reversed(summaries)),
         )
-        view = assemble(inputs, done, items, {})
+        view = render_context(inputs, done, items, {})
         excess = view.estimate - goal
         if excess <= 0 or not (picks or summaries):
             return done, view

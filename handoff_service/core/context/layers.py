@@ -10,8 +10,10 @@ from handoff_service.core.budget.counter import Cost
 from handoff_service.core.context.bounds import OutputCaps
 from handoff_service.core.context.continuation import is_follow_up
 from handoff_service.core.context.head import CompactedHead, head_frame, whole_in_head
+from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.outputs import POINTERS
-from handoff_service.core.context.render import CompactionPoint, ContextInput, assemble, price, replies
+from handoff_service.core.context.point import LAST_LAYER, CompactionPoint
+from handoff_service.core.context.render import price, render_context, replies
 from handoff_service.core.request.blocks import block_cost, summary_within
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.selection import Policy, select
@@ -21,7 +23,7 @@ from handoff_service.core.thread.meta import ItemMeta
 
 
 class _Layer(NamedTuple):
-    """The fewest replies in the tail, how many of the newest keep their output, and the share of the room used."""
+    """How hard one layer cuts: the tail's fewest replies, how many keep their output, and the share of room used."""
 
     replies: int
     with_output: int | None
@@ -29,7 +31,6 @@ class _Layer(NamedTuple):
 
 
 _LAYERS = {1: _Layer(4, None, 0.75), 2: _Layer(4, 2, 0.75), 3: _Layer(2, 1, 0.6), 4: _Layer(1, 1, 0.4)}
-LAST_LAYER = 4
 
 _TAIL_SHARE = 0.6
 """Of what the summaries leave. The rest is for older items, chosen as a handoff chooses them."""
@@ -53,14 +54,12 @@ def weighed_positions(inputs: ContextInput) -> list[int]:
     return [meta.position for group in (*_reach(inputs), _requests(inputs)) for meta in group]
 
 
-def plan_cut(
-    inputs: ContextInput, items: Mapping[int, Item], summaries: Mapping[str, ExtraBlock], least_layer: int
-) -> CompactionPlan:
+def plan_cut(inputs: ContextInput, items: Mapping[int, Item], least_layer: int) -> CompactionPlan:
     bounds = inputs.bounds
     least_room = max(0, int(bounds.limit * _LEAST_ROOM_SHARE))
-    bare = assemble(inputs, CompactionPoint(tail_position=inputs.last_position + 1), {}, {}).estimate + head_frame(
-        inputs
-    )
+    bare = render_context(
+        inputs, CompactionPoint(tail_position=inputs.last_position + 1), {}, {}
+    ).estimate + head_frame(inputs)
     pins: dict[int, Pick] = {}
     for meta in _requests(inputs):
         cost = whole_in_head(inputs, items[meta.position])
@@ -78,7 +77,7 @@ def plan_cut(
         paid = sum(pins[meta.position].cost.tokens for meta in reach[age] if meta.position in pins)
         return max(0, price(inputs, [items[meta.position] for meta in reach[age]], caps) - paid)
 
-    planner = _Planner(inputs, reach, price_of, summaries, room)
+    planner = _Planner(inputs, reach, price_of, inputs.summaries, room)
     cut, kept, left = next(filter(None, map(planner.attempt, range(max(least_layer, 1), LAST_LAYER + 1))))
     picks = _older(inputs, items, cut, list(kept.values()), pins, left)
     return CompactionPlan(
@@ -88,7 +87,7 @@ def plan_cut(
 
 @dataclass(frozen=True, slots=True)
 class _Planner:
-    """`reach` holds the replies that a tail might have, newest first, and `price` takes an index in it."""
+    """Tries the layers in turn. `reach` holds the replies that a tail might have, newest first; `price` indexes it."""
 
     inputs: ContextInput
     reach: Sequence[Sequence[ItemMeta]]
@@ -197,7 +196,7 @@ def _requests(inputs: ContextInput) -> list[ItemMeta]:
     current = []
     if not inputs.turn or is_follow_up(inputs.turn.text):
         current = [meta for meta in asked if not is_follow_up(meta.features.subject)][-1:]
-    first = [] if inputs.checkpoint else asked[:1]
+    first = [] if inputs.checkpoint.steps else asked[:1]
     return list({meta.position: meta for meta in current + first}.values())
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 
 from handoff_service.core.context.calibration import Sample
-from handoff_service.core.context.layers import LAST_LAYER
+from handoff_service.core.context.point import LAST_LAYER
 
 
 @dataclass(frozen=True, slots=True)
 class Overflow:
-    """Holds until a request succeeds. `turn` identifies the one that overflowed, at the thread's `position`.
+    """A request that the provider refused as too large. It holds until one succeeds.
 
-    `estimate` is the size at which that turn first did.
+    `turn` identifies the request, made at the thread's `position`. `estimate` is the size at which it first overflowed.
     """
 
     turn: str
@@ -26,7 +26,9 @@ class Overflow:
 
 @dataclass(frozen=True, slots=True)
 class ModelState:
-    """`stated_window` came from a provider's error, and holds while the configured window is `configured_window`.
+    """What one model's earlier requests in a thread have taught: its real counts, its window, and its last overflow.
+
+    `stated_window` came from a provider's error, and holds while the configured window is `configured_window`.
 
     `opening` is a hash of all that the last request had before its tail. Only provider state after `state_after` was
     issued under it. `transient_at` is the thread's revision at the last request that the next could not begin with.

@@ -1,93 +1,42 @@
-"""A request put together from a cut: checkpoint, notes, the cut's fixed head, and the tail as it was said."""
+"""Rendering a context: checkpoint, notes, the cut's fixed head, and the tail as it was said."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from handoff_service.core.budget.counter import Cost, TokenCounter
-from handoff_service.core.context.bounds import ContextLimits, OutputCaps
-from handoff_service.core.context.outputs import POINTERS, within_caps
+from handoff_service.core.context.bounds import OutputCaps
+from handoff_service.core.context.inputs import ContextInput
+from handoff_service.core.context.outputs import within_caps
+from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.request.conversation import (
     Conversation,
     Message,
-    Renderer,
     Step,
-    ToolDefinition,
     ToolUse,
     ToolUses,
 )
-from handoff_service.core.request.layout import ExtraBlock, Layout, tool_use_of
-from handoff_service.core.request.note import CARRY_ON, Coverage, how_to_read
+from handoff_service.core.request.layout import Layout, tool_use_of
+from handoff_service.core.request.note import CARRY_ON, how_to_read
 from handoff_service.core.selection.builder import Form, Pick, SelectionReason
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, ProviderState, Role, Status, role_of
-from handoff_service.core.thread.meta import ItemMeta, LiveItemMeta, Range, is_native_call
+from handoff_service.core.thread.meta import ItemMeta, LiveItemMeta, is_native_call
 from handoff_service.core.thread.projection import reference, shown_text
 
 P = TypeVar("P", Item, ItemMeta)
 
 _SPOKEN = (Kind.USER_MESSAGE, Kind.ASSISTANT_MESSAGE)
-_TOOL_KEYS = ("tools", "toolConfig")
 _OPAQUE_CHARS_PER_TOKEN = 3
 """A little under the 3.57 that Claude's usage in a real log gives for its signatures."""
 
 
-@dataclass(frozen=True, slots=True)
-class ContextInput:
-    """Everything that decides a context, apart from its cut.
-
-    `metas` are those after the system prompt and any checkpoint, reasoning included. `turn` is the new user message,
-    stored or not, and is not among them. A target without `has_roles` takes a single text.
-    """
-
-    metas: Sequence[ItemMeta]
-    turn: Item | None
-    last_position: int
-    system: str
-    tools: tuple[ToolDefinition, ...]
-    bounds: ContextLimits
-    coverage: Coverage
-    counter: TokenCounter
-    render: Renderer
-    has_roles: bool
-    notes: ExtraBlock | None = None
-    checkpoint: tuple[ProviderState, ...] = ()
-    checkpoint_tokens: int = 0
-    checkpoint_through: int = 0
-
-    def since(self, position: int) -> Sequence[ItemMeta]:
-        return self.metas[bisect_left(self.metas, position, key=attrgetter("position")) :]
-
-
-@dataclass(frozen=True, slots=True)
-class CompactionPoint:
-    """How the thread is shown until the next cut. The default is layer 0.
-
-    It was made when the thread ended at `through`. `head` stands for all before `tail_position`, and is kept as text so
-    that nothing can change its bytes. Results before `pointers_before` are pointers, and those from there to `through`
-    share `reply_tokens` for each reply, if that is set.
-    """
-
-    layer: int = 0
-    through: int = 0
-    tail_position: int = 0
-    pointers_before: int = 0
-    reply_tokens: int = 0
-    marker: str = ""
-    head: tuple[Message, ...] = ()
-    omitted: tuple[Range, ...] = ()
-    summary_ids: tuple[str, ...] = ()
-
-    def caps_at(self, position: int, usual: OutputCaps) -> OutputCaps:
-        if position < self.pointers_before:
-            return POINTERS
-        return usual._replace(reply=self.reply_tokens) if self.reply_tokens and position <= self.through else usual
-
-
 class RenderedContext(NamedTuple):
-    """A `transient` request holds something that the thread will not, so the next one cannot begin with it."""
+    """A context as a request, with our `estimate` of its tokens.
+
+    `shortened` are the positions of results that were cut down, and `replayed` those whose provider state went back. A
+    `transient` request holds something that the thread will not, so the next one cannot begin with it.
+    """
 
     payload: dict[str, Any]
     estimate: int
@@ -107,7 +56,7 @@ def opaque_tokens(data_json: str) -> int:
     return len(data_json) // _OPAQUE_CHARS_PER_TOKEN
 
 
-def assemble(
+def render_context(
     inputs: ContextInput,
     cut: CompactionPoint,
     items: Mapping[int, Item],
@@ -128,20 +77,22 @@ def assemble(
     tail += [inputs.turn] if inputs.turn else []
     others = [say.text.replace(cut.marker, "") for say in cut.head] + ([inputs.notes.text] if inputs.notes else [])
     layout = _layout(inputs, tail, others)
-    steps: list[Step] = [_after_checkpoint(inputs)] if ended and inputs.checkpoint and inputs.coverage.read_tool else []
+    steps: list[Step] = (
+        [_after_checkpoint(inputs)] if ended and inputs.checkpoint.steps and inputs.coverage.read_tool else []
+    )
     steps += [layout.block(inputs.notes)] if inputs.notes else []
     steps += [*cut.head, *_steps(inputs, layout, tail, states)]
     last = steps[-1] if tail or cut.head else None
     answerable = isinstance(last, ToolUses) or (isinstance(last, Message) and last.role is Role.USER)
     if ended and not answerable:
-        steps.append(Message(Role.USER, CARRY_ON if inputs.has_roles else layout.line(CARRY_ON)))
+        steps.append(Message(Role.USER, CARRY_ON if inputs.target.has_roles else layout.line(CARRY_ON)))
 
     readable, unread = _readable(inputs.counter, steps)
-    counted = request = inputs.render(Conversation(readable, inputs.system, inputs.tools))
-    if inputs.checkpoint or readable != tuple(steps):
-        request = inputs.render(Conversation((*inputs.checkpoint, *steps), inputs.system, inputs.tools))
+    counted = request = inputs.target.render(Conversation(readable, inputs.system, inputs.tools))
+    if inputs.checkpoint.steps or readable != tuple(steps):
+        request = inputs.target.render(Conversation((*inputs.checkpoint.steps, *steps), inputs.system, inputs.tools))
     estimate = _talk_tokens(inputs, counted.payload) if inputs.tools else inputs.counter.payload(counted.payload).tokens
-    estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint_tokens
+    estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint.tokens
     unfinished = any(item.status is Status.IN_PROGRESS for item in tail)
     transient = unfinished or not answerable
     unsent = sum(len(it.attachments) for it in tail) - sum(
@@ -157,18 +108,20 @@ def price(inputs: ContextInput, reply: Sequence[Item], caps: OutputCaps) -> int:
     """Of one reply in the tail. Rendered alone it gains an opening turn, which covers any filler beside it."""
     shown = within_caps(reply, caps, inputs.coverage, inputs.counter)
     readable, unread = _readable(inputs.counter, _steps(inputs, _layout(inputs, shown, ()), shown, {}))
-    return _talk_tokens(inputs, inputs.render(Conversation(readable)).payload) + unread
+    return _talk_tokens(inputs, inputs.target.render(Conversation(readable)).payload) + unread
 
 
 def _after_checkpoint(inputs: ContextInput) -> Message:
     """It has no marker, since the tail can change that."""
-    words = f"Items up to {reference(inputs.checkpoint_through)} are compacted above, and some may be omitted."
+    words = f"Items up to {reference(inputs.checkpoint.through)} are compacted above, and some may be omitted."
     return Message(Role.USER, f"({' '.join([words, *how_to_read(inputs.coverage)])})")
 
 
 def _is_labelled(inputs: ContextInput, item: Item) -> bool:
     """Whether the format has no form of its own for the item, so that it is shown as a handoff shows it."""
-    return item.kind not in PRIVATE_KINDS and not (inputs.has_roles and (item.kind in _SPOKEN or is_native_call(item)))
+    return item.kind not in PRIVATE_KINDS and not (
+        inputs.target.has_roles and (item.kind in _SPOKEN or is_native_call(item))
+    )
 
 
 def _layout(inputs: ContextInput, tail: Sequence[Item], others: Iterable[str]) -> Layout:
@@ -226,4 +179,6 @@ def _readable(counter: TokenCounter, steps: Iterable[Step]) -> tuple[tuple[Step,
 
 
 def _talk_tokens(inputs: ContextInput, payload: Mapping[str, Any]) -> int:
-    return inputs.counter.payload({key: value for key, value in payload.items() if key not in _TOOL_KEYS}).tokens
+    return inputs.counter.payload(
+        {key: value for key, value in payload.items() if key != inputs.target.tool_key}
+    ).tokens

@@ -10,6 +10,7 @@ from handoff_service.core.handoff.render import frame_cost
 from handoff_service.core.knowledge.block import notes_hash
 from handoff_service.core.request.blocks import BLOCK_FRAME, block_cost, summary_within
 from handoff_service.core.request.layout import ExtraBlock
+from handoff_service.core.request.note import CARRY_ON
 from handoff_service.core.selection import select
 
 _SUMMARY_SHARE = 1 / 4
@@ -33,10 +34,8 @@ def plan_handoff(inputs: HandoffInput) -> HandoffPlan:
     for summary in _summaries(inputs, room):
         blocks.append(summary)
         room = room.minus(block_cost(summary, counter))
-    native_tools = inputs.target.native_tools
-    picks = select(
-        inputs.metas, room, counter, policy=inputs.policy, request=current.user_text, native_tools=native_tools
-    )
+    request, native_tools = "" if current.user_text == CARRY_ON else current.user_text, inputs.target.native_tools
+    picks = select(inputs.metas, room, counter, policy=inputs.policy, request=request, native_tools=native_tools)
     return HandoffPlan(budget, picks, blocks, notes)
 
 

@@ -5,19 +5,21 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 
 from handoff_service.core.budget.counter import Accounting, TokenCounter
-from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride, ModelProfile
 from handoff_service.core.errors import invalid
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
 from handoff_service.core.read.tools import READ_TOOLS
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.request.target import ResolvedTarget
-from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.items import Item, ProviderState
 from handoff_service.formats.importers import LogInfo, read_tools
-from handoff_service.formats.wire import FORMATS, has_tools, renderer
+from handoff_service.formats.wire import FORMATS, has_tools, renderer, rules_for, wire_format
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.media import measured
+from handoff_service.models.names import parse_name
 from handoff_service.models.tokens import count_tokens, exact_counter
 
 FORMAT_NAMES = FORMATS
@@ -80,11 +82,25 @@ def resolve_target(
         format=target.format,
         counter=TokenCounter(profile, count_tokens, exact, accounting),
         render=render,
+        tool_key=wire_format(target.format).tool_key,
+        has_roles=rules_for(target.format, profile).has_roles,
+        issued=partial(_issued, target.format, profile),
         native_tools=takes_tools and target.tool_mode is ToolMode.NATIVE,
         tools=tools,
         read_tool=read_tool,
         search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
         not_carried=not_carried,
+    )
+
+
+def _issued(format: str, profile: ModelProfile, state: ProviderState) -> bool:
+    """State that was stored without a model's name is taken to be from the maker of its format."""
+    if state.format != format:
+        return False
+    return (
+        parse_name(state.model).base == parse_name(profile.model).base
+        if state.model
+        else wire_format(format).state_issuer == profile.family
     )
 
 

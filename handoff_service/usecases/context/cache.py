@@ -15,7 +15,10 @@ _TEXT_BYTES = 150
 
 
 class ContextCache:
-    """Serves one call, and passes on only what that call used. Items are dated by their revision."""
+    """Caches the items and token counts of a thread's last context, for the next call.
+
+    One serves one call, and passes on only what that call used. Items are dated by their revision.
+    """
 
     def __init__(self, service: Service, row: ThreadRow, model: str) -> None:
         self._service, self._row, self._key = service, row, (row.key, model)

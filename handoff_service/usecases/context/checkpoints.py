@@ -22,7 +22,7 @@ from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.common.target import parse_json
-from handoff_service.usecases.context.choose import Chosen, choose
+from handoff_service.usecases.context.choose import ChosenContext, choose
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.replay import deferred_tools, identity_of, is_overtaken
 from handoff_service.usecases.summaries.archive import archive
@@ -124,7 +124,7 @@ async def create_checkpoint(service: Service, caller: Caller, request: CreateChe
     chosen = await choose(service, caller, asked, ended=False)
     row = chosen.loaded.row
     async with counted(service, row):
-        response = section(await sdk.compact(endpoint, chosen.view.payload))
+        response = section(await sdk.compact(endpoint, chosen.planned.request.payload))
         blocks = _blocks(service, response.get("output"))
         if blocks is None:
             raise failure(endpoint, "empty", "returned no compaction: retry, or check that its server can compact")
@@ -143,9 +143,13 @@ async def list_checkpoints(service: Service, caller: Caller, request: ListCheckp
     return CheckpointPage(tuple(kept.checkpoint for kept in found[:size]), token)
 
 
-def _warnings(chosen: Chosen) -> tuple[str, ...]:
+def _warnings(chosen: ChosenContext) -> tuple[str, ...]:
     """A checkpoint stands for all of the thread, so say what the endpoint did not get."""
-    warnings, omitted, shortened = list(chosen.loaded.warnings), chosen.kept.cut.omitted, chosen.view.shortened
+    warnings, omitted, shortened = (
+        list(chosen.loaded.inputs.warnings),
+        chosen.kept.cut.omitted,
+        chosen.planned.request.shortened,
+    )
     if omitted:
         warnings.append(
             f"the thread was cut to fit the window of {chosen.loaded.inputs.bounds.budget.window:,}, so"
@@ -157,7 +161,7 @@ def _warnings(chosen: Chosen) -> tuple[str, ...]:
             f"{len(shortened):,} of the tool results in {span(shortened[0], shortened[-1])} reached the compact"
             " endpoint shortened: thread_read still has them"
         )
-    return (*warnings, *(f"not sent to the compact endpoint: {what}" for what in chosen.view.not_carried))
+    return (*warnings, *(f"not sent to the compact endpoint: {what}" for what in chosen.planned.request.not_carried))
 
 
 def _blank(identity: Identity, active_tools: tuple[str, ...], deferred_tools_json: str) -> Checkpoint:

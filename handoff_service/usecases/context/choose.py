@@ -1,49 +1,38 @@
-"""Keeping the cut in force, or making the next one."""
+"""Running the context planner on a stored thread, and working out what must be stored if its request is sent."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import anyio
 
-from handoff_service.core.budget.formula import WindowSource
-from handoff_service.core.context.head import compose_cut
-from handoff_service.core.context.layers import plan_cut, weighed_positions
+from handoff_service.core.context.checkpoint import fingerprint
 from handoff_service.core.context.model_state import ModelState
-from handoff_service.core.context.render import ContextInput, RenderedContext, assemble
+from handoff_service.core.context.planner import EarlierRequests, PlannedContext, Planning, plan_context
+from handoff_service.core.context.point import CompactionPoint
+from handoff_service.core.context.render import RenderedContext
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
+from handoff_service.core.thread.items import Item
 from handoff_service.store.record_types import StoredCompactionPoint
 from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.context.load import LoadedContext, gather
+from handoff_service.usecases.context.load import LoadedContext, load_context
 from handoff_service.usecases.context.messages import PrepareContext
-from handoff_service.usecases.context.replay import continuity_break
-from handoff_service.usecases.context.states import may_have_state, own_states, remembered
 
 T = TypeVar("T")
 
-_POINTER_TOKENS = 20
-_SURE_SHARE = 0.8
-"""Stored sizes are of items as text, which may be a little larger than as native pairs."""
 
-_WINDOW_SOURCES = {
-    WindowSource.CALLER: "from context_window",
-    WindowSource.MODEL: "the model's known one",
-    WindowSource.REPORTED: "stated in a reported overflow error; a change of context_window sets it aside",
-}
-
-
-class Chosen(NamedTuple):
-    """A request, and what must be stored if it is sent."""
+class ChosenContext(NamedTuple):
+    """A planned request, with the compaction point and the model's state to store if it is sent."""
 
     loaded: LoadedContext
+    planned: PlannedContext
     kept: StoredCompactionPoint
     state: ModelState
-    view: RenderedContext
 
 
-async def choose(service: Service, caller: Caller, request: PrepareContext, *, ended: bool = True) -> Chosen:
+async def choose(service: Service, caller: Caller, request: PrepareContext, *, ended: bool = True) -> ChosenContext:
     """A request that is not `ended` is for compacting and not for a reply, so it is cut only if it cannot fit."""
     return await with_loaded(service, caller, request, partial(_choose, ended=ended))
 
@@ -53,112 +42,69 @@ async def with_loaded(
 ) -> T:
     """Do `work` with the target's checkpoint, or without it if it cannot be continued and the caller allows that."""
     try:
-        return await work(await gather(service, caller, request))
+        return await work(await load_context(service, caller, request))
     except HandoffError as error:
         if error.reason is not Reason.CONTINUITY_BREAK or not request.allow_continuity_break:
             raise
         warning = "checkpoint {checkpoint_id} is not continued: {cause}".format_map(error.metadata)
-    loaded = await gather(service, caller, request, checkpoint=False)
-    return await work(replace(loaded, warnings=(*loaded.warnings, warning)))
+    loaded = await load_context(service, caller, request, checkpoint=False)
+    return await work(replace(loaded, inputs=replace(loaded.inputs, warnings=(*loaded.inputs.warnings, warning))))
 
 
-async def standing(loaded: LoadedContext, *, ended: bool = True) -> Chosen | None:
-    """The request under the cut in force. None if that cut no longer holds, or plainly cannot fit."""
-    inputs, kept = loaded.inputs, loaded.kept
-    if not _holds(loaded):
-        kept = StoredCompactionPoint(kept.shape, due=kept.due)
-    cut = kept.cut
-    least_layer = loaded.state.overflow.least_layer if loaded.state.overflow else 0
-    if cut.layer < least_layer or (not cut.layer and any(block.pruned for block in loaded.summaries.values())):
-        return None
-    framed = inputs.since(cut.tail_position)
-    tail = loaded.between(framed[0].position, framed[-1].position) if framed else ()
-    capped = any(inputs.bounds.caps(cut.layer))
-    least = sum(min(meta.size.tokens, _POINTER_TOKENS) if capped else meta.size.tokens for meta in tail)
-    if least * inputs.counter.factor * _SURE_SHARE > inputs.bounds.limit:
-        return None
-    items = await loaded.cache.load(
-        meta
-        for meta in tail
-        if meta.kind not in PRIVATE_KINDS or may_have_state(loaded, meta.position, meta.provider_thread_id)
-    )
+async def run_planner(loaded: LoadedContext, planning: Planning[T]) -> T:
+    """Run each step of `planning` off the event loop, and load the items that it asks for in between."""
+    done: list[T] = []
 
-    def build() -> Chosen:
-        states = own_states(loaded, items)
-        view = assemble(inputs, cut, items, states, ended=ended)
-        state = remembered(loaded, cut, view)
-        if states and state.state_after != loaded.state.state_after:
-            view = assemble(inputs, cut, items, {}, ended=ended)
-        return Chosen(loaded, kept, state, view)
+    def step(items: Mapping[int, Item] | None) -> Sequence[int]:
+        try:
+            return next(planning) if items is None else planning.send(items)
+        except StopIteration as stop:
+            done.append(stop.value)
+            return ()
 
-    return await anyio.to_thread.run_sync(build)
+    positions = await anyio.to_thread.run_sync(step, None)
+    while not done:
+        positions = await anyio.to_thread.run_sync(step, await loaded.cache.load(loaded.at(positions)))
+    return done[0]
 
 
-def too_large(inputs: ContextInput, estimate: int, *, refused: bool = False) -> HandoffError:
-    """Names the parts that no cut can shrink, largest first. A `refused` request fits by our count alone."""
-    bounds, budget = inputs.bounds, inputs.bounds.budget
-    parts = {
-        "the new user message": budget.user_text_tokens,
-        "its attachments": budget.attachment_tokens,
-        "the system prompt": budget.system_tokens,
-        "the tool definitions": budget.tool_tokens,
-        "the checkpoint": inputs.checkpoint_tokens,
-        "the project notes": inputs.counter.text(inputs.notes.text) if inputs.notes else 0,
-        "what the provider counts beyond the payload": bounds.calibration.overhead_tokens,
-        "the reserve or max_output_tokens": bounds.kept_free,
-    }
-    named = sorted((name for name in parts if parts[name]), key=lambda name: -parts[name])
-    needed = bounds.calibration.corrected(estimate) + bounds.kept_free
-    sizes = ", ".join(f"{name} ({parts[name]:,} tokens)" for name in named)
-    window = f"the window of {budget.window:,} ({_WINDOW_SOURCES.get(budget.window_source, 'assumed')})"
-    message = f"the smallest request needs {needed:,} tokens, and {window} does not take it: choose a larger window"
-    if refused:
-        message = (
-            f"the provider refused the request and no cut makes it smaller, though its {needed:,} tokens fit {window}:"
-            " give the model's real window and all of its tools, or lower its output limit"
-        )
-    message += f", or cut down {sizes}" if sizes else ""
-    return HandoffError(
-        Reason.CONTEXT_TOO_LARGE, message, window=budget.window, needed=needed, largest="".join(named[:1])
+def earlier_requests(loaded: LoadedContext) -> EarlierRequests:
+    """Provider state goes back only under the request that it was issued under: not from a parent or an agent."""
+    state = loaded.state
+    after = max(state.state_after, loaded.row.thread.fork_position or 0)
+    return EarlierRequests(
+        cut=loaded.in_force.cut,
+        due=loaded.kept.due,
+        least_layer=state.overflow.least_layer if state.overflow else 0,
+        may_replay=lambda position: position > after and position not in loaded.native_positions,
+        continues=lambda cut, request: _state_after(loaded, cut, request).state_after == state.state_after,
     )
 
 
-async def _choose(loaded: LoadedContext, ended: bool) -> Chosen:
-    inputs, bounds = loaded.inputs, loaded.inputs.bounds
-    chosen = await standing(loaded, ended=ended)
-    most = bounds.trigger if ended else bounds.limit
-    if chosen is None or chosen.view.estimate > most or (chosen.kept.due and ended):
-        fresh = await _cut(loaded)
-        if chosen is None or fresh.view.estimate < chosen.view.estimate:
-            chosen = fresh
-    if chosen.view.estimate <= bounds.limit:
-        return chosen._replace(kept=replace(chosen.kept, due=False))
-    if inputs.checkpoint and chosen.view.estimate - inputs.checkpoint_tokens <= bounds.limit:
-        raise continuity_break(loaded.replay.checkpoint_id, "it leaves too little of the window for the new turn")
-    raise too_large(inputs, chosen.view.estimate)
-
-
-async def _cut(loaded: LoadedContext) -> Chosen:
-    inputs, overflow = loaded.inputs, loaded.state.overflow
-    items = await _load(loaded, await anyio.to_thread.run_sync(weighed_positions, inputs))
-    least_layer = overflow.least_layer if overflow else 1
-    draft = await anyio.to_thread.run_sync(plan_cut, inputs, items, loaded.summaries, least_layer)
-    items = {**items, **await _load(loaded, draft.head.positions)}
-    cut, view = await anyio.to_thread.run_sync(compose_cut, inputs, draft.cut, draft.head, draft.goal, items)
+async def _choose(loaded: LoadedContext, ended: bool) -> ChosenContext:
+    inputs = loaded.inputs
+    planned = await run_planner(loaded, plan_context(inputs, earlier_requests(loaded), ended=ended))
+    state = _state_after(loaded, planned.cut, planned.request)
+    if not planned.is_new:
+        return ChosenContext(loaded, planned, replace(loaded.in_force, due=False), state)
     awaits_turn = bool(inputs.turn and inputs.turn.position > inputs.last_position)
-    kept = StoredCompactionPoint(loaded.kept.shape, cut, loaded.seal(cut), awaits_turn)
-    state = replace(remembered(loaded, cut, view), state_after=inputs.last_position)
-    return Chosen(loaded, kept, state, view)
+    kept = StoredCompactionPoint(loaded.kept.shape, planned.cut, loaded.seal(planned.cut), awaits_turn)
+    return ChosenContext(loaded, planned, kept, replace(state, state_after=inputs.last_position))
 
 
-async def _load(loaded: LoadedContext, positions: Iterable[int]) -> Mapping[int, Item]:
-    return await loaded.cache.load(meta for at in positions for meta in loaded.between(at, at))
-
-
-def _holds(loaded: LoadedContext) -> bool:
-    kept, inputs = loaded.kept, loaded.inputs
-    if kept.awaits_turn:
-        after = (meta.kind for meta in inputs.since(kept.cut.through + 1) if meta.kind not in PRIVATE_KINDS)
-        if next(after, inputs.turn.kind if inputs.turn else None) is not Kind.USER_MESSAGE:
-            return False
-    return kept.seal == loaded.seal(kept.cut)
+def _state_after(loaded: LoadedContext, cut: CompactionPoint, request: RenderedContext) -> ModelState:
+    """The model's state once this request is sent. `state_after` moves if it does not begin as the last one did."""
+    inputs, state = loaded.inputs, loaded.state
+    opening = fingerprint(loaded.kept.shape, cut, inputs.system, inputs.tools, inputs.notes, request.marker)
+    transient = inputs.target.has_roles and (request.transient or bool(loaded.request.attachments))
+    revision = None
+    if transient or state.transient_at is not None:
+        revision = max(map(attrgetter("revision"), loaded.metas), default=0)
+    untouched = loaded.as_sent and not (cut.layer or inputs.notes or inputs.checkpoint.steps or request.shortened)
+    continues = untouched or (opening == state.opening and state.transient_at in (None, revision))
+    return replace(
+        state,
+        opening=opening,
+        state_after=state.state_after if continues else inputs.last_position,
+        transient_at=revision if transient else None,
+    )

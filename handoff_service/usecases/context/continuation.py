@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from handoff_service.core.context.continuation import FOLLOW_UP_PROMPT, Continuation, answered_turn
+from handoff_service.core.context.planner import under_cut
 from handoff_service.core.errors import invalid
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CUTS, MODEL_STATES
-from handoff_service.usecases.common.idempotency import IdempotencyRecord
+from handoff_service.usecases.common.idempotency import IdempotencyRecord, tries
 from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.context.choose import standing, with_loaded
+from handoff_service.usecases.context.choose import earlier_requests, run_planner, with_loaded
 from handoff_service.usecases.context.load import LoadedContext
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.prepare import is_current
@@ -17,6 +18,8 @@ from handoff_service.usecases.context.prepare import is_current
 
 @dataclass(frozen=True, slots=True)
 class PlanContinuation:
+    """The request of `PlanContinuation`."""
+
     request: PrepareContext
     request_id: str = ""
     used_tokens: int | None = None
@@ -27,6 +30,8 @@ class PlanContinuation:
 
 @dataclass(frozen=True, slots=True)
 class ContinuationPlan:
+    """The response of `PlanContinuation`."""
+
     due: bool
     used_tokens: int
     threshold: int
@@ -41,8 +46,9 @@ async def plan_continuation(service: Service, caller: Caller, request: PlanConti
     if action is Continuation.INLINE and request.cannot_inline:
         action = request.fallback or service.settings.context.fallback
     work = partial(_plan, service, request, action)
+    attempts = tries()
     while (plan := await with_loaded(service, caller, request.request, work)) is None:
-        pass
+        next(attempts)
     return plan
 
 
@@ -74,8 +80,8 @@ async def _plan(
 
 async def _used(loaded: LoadedContext) -> int:
     """The size of the next request if no cut were made."""
-    inputs, chosen = loaded.inputs, await standing(loaded)
-    if chosen:
-        return inputs.bounds.calibration.corrected(chosen.view.estimate)
+    inputs = loaded.inputs
+    if planned := await run_planner(loaded, under_cut(inputs, earlier_requests(loaded))):
+        return inputs.bounds.calibration.corrected(planned.request.estimate)
     sizes = (meta.size for meta in inputs.since(loaded.kept.cut.tail_position))
     return inputs.bounds.calibration.corrected(inputs.counter.native_thread(sizes, inputs.bounds.budget.current))

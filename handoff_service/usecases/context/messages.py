@@ -13,6 +13,8 @@ from handoff_service.usecases.common.target import Target
 
 @dataclass(frozen=True, slots=True)
 class PrepareContext:
+    """The request of `PrepareContext`. The proto documents each field."""
+
     thread_id: str
     target: Target
     user_text: str = ""
@@ -30,6 +32,8 @@ class PrepareContext:
 
 @dataclass(frozen=True, slots=True)
 class PreparedContext:
+    """The response of `PrepareContext`."""
+
     thread_id: str
     context_id: str
     payload: str

@@ -5,14 +5,15 @@ from dataclasses import replace
 import anyio
 
 from handoff_service.core.context.model_state import ModelState
+from handoff_service.core.context.planner import not_carried_by, warnings_of
 from handoff_service.core.context.render import replies
 from handoff_service.core.text import compact_json
-from handoff_service.core.thread.items import PRIVATE_KINDS, Kind
 from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CUTS, MODEL_STATES, StoredCompactionPoint
+from handoff_service.usecases.common.idempotency import tries
 from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.context.choose import Chosen, choose
+from handoff_service.usecases.context.choose import ChosenContext, choose
 from handoff_service.usecases.context.load import LoadedContext
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
 from handoff_service.usecases.summaries.background import summarise_if_due
@@ -25,7 +26,7 @@ _SUMMARISE_AT = 0.75
 
 async def prepare_context(service: Service, caller: Caller, request: PrepareContext) -> PreparedContext:
     """Most calls write nothing. Of two that would at once, one starts again, and finds the other's cut."""
-    while True:
+    for _ in tries():
         chosen = await choose(service, caller, request)
         loaded = chosen.loaded
         compacted = chosen.kept.cut != loaded.kept.cut
@@ -62,21 +63,21 @@ async def _save(tx: Tx, thread_key: int, kept: StoredCompactionPoint) -> None:
     await tx.records.put(CUTS, thread_key, kept)
 
 
-def _worth_summarising(chosen: Chosen, compacted: bool) -> int:
+def _worth_summarising(chosen: ChosenContext, compacted: bool) -> int:
     """The position to summarise up to, or zero: what a cut has left out, and once more as the next cut nears."""
     inputs, cut = chosen.loaded.inputs, chosen.kept.cut
-    if inputs.checkpoint:
+    if inputs.checkpoint.steps:
         return 0
     if compacted:
         return cut.tail_position - 1 if cut.omitted else 0
-    if chosen.kept.summary_asked or chosen.view.estimate < inputs.bounds.trigger * _SUMMARISE_AT:
+    if chosen.kept.summary_asked or chosen.planned.request.estimate < inputs.bounds.trigger * _SUMMARISE_AT:
         return 0
     tail = replies(inputs.since(cut.tail_position))
     return tail[-2][-1].position if len(tail) > 1 else 0
 
 
-def _respond(chosen: Chosen, compacted: bool) -> PreparedContext:
-    loaded, cut, view = chosen.loaded, chosen.kept.cut, chosen.view
+def _respond(chosen: ChosenContext, compacted: bool) -> PreparedContext:
+    loaded, cut, view = chosen.loaded, chosen.kept.cut, chosen.planned.request
     inputs, thread_id = loaded.inputs, loaded.request.thread_id
     budget = inputs.bounds.report(view.estimate, cut.layer)
     safety_percent = max(1, round(inputs.counter.factor * 100))
@@ -85,7 +86,6 @@ def _respond(chosen: Chosen, compacted: bool) -> PreparedContext:
     )
     tail = inputs.since(cut.tail_position)
     first = tail[0].position if tail else inputs.turn.position if inputs.turn else inputs.last_position + 1
-    dropped = sum(meta.kind in PRIVATE_KINDS and meta.position not in view.replayed for meta in tail)
     return PreparedContext(
         thread_id=thread_id,
         context_id=issued.context_id(thread_id),
@@ -97,20 +97,7 @@ def _respond(chosen: Chosen, compacted: bool) -> PreparedContext:
         omitted=cut.omitted,
         shortened=view.shortened,
         summary_ids=cut.summary_ids,
-        checkpoint_id=loaded.replay.checkpoint_id,
-        warnings=(*loaded.warnings, *_left_out_request(chosen)),
-        not_carried=(
-            *loaded.not_carried,
-            *view.not_carried,
-            *([f"reasoning or provider state ({dropped})"] if dropped else []),
-        ),
+        checkpoint_id=inputs.checkpoint.checkpoint_id,
+        warnings=warnings_of(inputs, cut),
+        not_carried=not_carried_by(inputs, chosen.planned),
     )
-
-
-def _left_out_request(chosen: Chosen) -> list[str]:
-    inputs = chosen.loaded.inputs
-    asked = (meta.position for meta in reversed(inputs.metas) if meta.kind is Kind.USER_MESSAGE)
-    position = 0 if inputs.turn else next(asked, 0)
-    if any(part.first <= position <= part.last for part in chosen.kept.cut.omitted):
-        return [f"the current user message, #{position}, is too large for this window, so it is not sent whole"]
-    return []

@@ -1,10 +1,7 @@
 """Finding the checkpoint that a target may be given, and what goes with it."""
 
-from dataclasses import dataclass
-
 from handoff_service.core.budget.profile import ModelProfile
-from handoff_service.core.context.checkpoint import APIS, Identity, catalog_hash
-from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.context.checkpoint import APIS, CheckpointReplay, Identity, catalog_hash, continuity_break
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import ProviderState
@@ -18,19 +15,6 @@ from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.messages import PrepareContext
 
 
-@dataclass(frozen=True, slots=True)
-class Replay:
-    """`steps` open the conversation. `inline_tools` are declared in them, and `listed_tools` with the others."""
-
-    checkpoint_id: str = ""
-    through: int = 0
-    tokens: int = 0
-    steps: tuple[ProviderState, ...] = ()
-    inline_tools: tuple[ToolDefinition, ...] = ()
-    listed_tools: tuple[ToolDefinition, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
 def identity_of(request: PrepareContext) -> Identity:
     return Identity(request.provider, request.target.format, request.target.model, request.base_url).normal()
 
@@ -39,12 +23,12 @@ def deferred_tools(text: str) -> tuple[ToolDefinition, ...]:
     return read_tools(parse_json(text, "deferred_tools_json")) if text else ()
 
 
-async def find_replay(tx: Tx, row: ThreadRow, request: PrepareContext, profile: ModelProfile) -> Replay:
+async def find_replay(tx: Tx, row: ThreadRow, request: PrepareContext, profile: ModelProfile) -> CheckpointReplay:
     """Empty where no checkpoint has this target's identity."""
     format = request.target.format
     kept = await tx.records.get(CHECKPOINTS, row.key, identity_of(request).key) if format in APIS else None
     if kept is None:
-        return Replay()
+        return CheckpointReplay()
     checkpoint = kept.checkpoint
     if await is_overtaken(tx, row, kept):
         raise continuity_break(checkpoint.checkpoint_id, "items that it covers were rolled back or have changed")
@@ -59,7 +43,7 @@ async def find_replay(tx: Tx, row: ThreadRow, request: PrepareContext, profile: 
         loaded = {"type": "additional_tools", "role": "developer", "tools": render_tools(format, profile, inline)}
         steps.append(ProviderState(format, compact_json(loaded)))
     changed = active and catalog_hash(catalog.values()) != checkpoint.catalog_hash
-    return Replay(
+    return CheckpointReplay(
         checkpoint_id=checkpoint.checkpoint_id,
         through=checkpoint.through_position,
         tokens=checkpoint.tokens,
@@ -74,11 +58,3 @@ async def is_overtaken(tx: Tx, row: ThreadRow, kept: StoredCheckpoint) -> bool:
     """Pruning an item does not change what was said, so it leaves a checkpoint sound."""
     changed = await changed_since(tx.connection, row.key, kept.version, kept.checkpoint.through_position)
     return any(head.undone or not head.pruned for head in await tx.items.rows_at(row.key, changed))
-
-
-def continuity_break(checkpoint_id: str, cause: str) -> HandoffError:
-    message = (
-        f"checkpoint {checkpoint_id} cannot be continued ({cause}): store a new one, or set allow_continuity_break"
-        " to go on from the thread's own history"
-    )
-    return HandoffError(Reason.CONTINUITY_BREAK, message, checkpoint_id=checkpoint_id, cause=cause)

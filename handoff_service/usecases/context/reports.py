@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import anyio
 
 from handoff_service.core.budget.formula import DEFAULT_WINDOW
-from handoff_service.core.context.calibration import Calibration, Sample, fit, with_sample
+from handoff_service.core.context.calibration import Calibration, Sample, calibrate, with_sample
 from handoff_service.core.context.checkpoint import fingerprint
 from handoff_service.core.context.model_state import ModelState, after_overflow
+from handoff_service.core.context.planner import too_large
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.formats.parsing.values import first, section
 from handoff_service.formats.wire.response import read_usage
@@ -18,7 +19,7 @@ from handoff_service.store.record_types import MODEL_STATES
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import parse_json
-from handoff_service.usecases.context.choose import choose, too_large
+from handoff_service.usecases.context.choose import choose
 from handoff_service.usecases.context.load import check_request
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
 from handoff_service.usecases.context.prepare import prepare_context
@@ -81,7 +82,7 @@ async def report_usage(service: Service, caller: Caller, request: ReportUsage) -
         if state.overflow and state.overflow.is_ended_by(issued.layer, issued.last_position):
             state = replace(state, overflow=None)
         await tx.records.put(MODEL_STATES, row.key, state)
-    return UsageReported(issued.estimate, reported, fit(state.samples, issued.safety_percent / 100))
+    return UsageReported(issued.estimate, reported, calibrate(state.samples, issued.safety_percent / 100))
 
 
 async def report_overflow(service: Service, caller: Caller, request: ReportOverflow) -> OverflowReported:

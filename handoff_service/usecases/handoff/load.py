@@ -8,10 +8,7 @@ import anyio
 
 from handoff_service.core.budget.formula import Caps, NativeSize
 from handoff_service.core.errors import invalid
-from handoff_service.core.handoff.delivery import (
-    Delivery,
-    NativeHistory,
-)
+from handoff_service.core.handoff.delivery import Delivery
 from handoff_service.core.handoff.native import NativeHistory
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.request.new_turn import new_turn, unanswered_request
