@@ -9,7 +9,10 @@ from handoff_service.core.text import one_line, printable, well_formed
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import ProviderTurn
 
-SHAPES = "a message list or request body of OpenAI chat, OpenAI Responses, Anthropic, Gemini or Bedrock Converse"
+SHAPES = (
+    "a message list or request body of OpenAI chat, OpenAI Responses, Anthropic, Gemini or Bedrock Converse, "
+    "or the messages of LangChain, pydantic-ai or the AI SDK"
+)
 FORMATS = f"a log of Claude Code, Codex, pi, OpenCode or Gemini CLI, or {SHAPES}"
 MAX_SKIPPED_TYPES = 50
 MAX_WARNINGS = 20

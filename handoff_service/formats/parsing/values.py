@@ -7,6 +7,7 @@ so that a strange timestamp never costs a message.
 import base64
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any
@@ -48,6 +49,8 @@ def mapping(value: object) -> Record:
             return mapping(dump(exclude_none=True, by_alias=True, warnings=False))
         except (TypeError, ValueError) as error:
             raise Malformed from error
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
     raise Malformed
 
 

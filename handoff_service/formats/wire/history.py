@@ -6,6 +6,8 @@ from itertools import islice
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Kind
+from handoff_service.formats import frameworks
+from handoff_service.formats.frameworks.langchain import with_pairs_as_messages
 from handoff_service.formats.parsing.log import SHAPES, Event, Log, LogInfo
 from handoff_service.formats.parsing.source import HISTORY_KEYS, Source
 from handoff_service.formats.parsing.transcript import Transcript
@@ -16,7 +18,7 @@ from handoff_service.formats.wire.definitions import read_tools
 from handoff_service.formats.wire.openai_chat.read import read_all
 from handoff_service.formats.wire.table import WIRE_FORMATS
 
-READERS: tuple[Reader, ...] = tuple(format.reader for format in WIRE_FORMATS.values())
+READERS: tuple[Reader, ...] = (*frameworks.READERS, *(format.reader for format in WIRE_FORMATS.values()))
 """Offered each message and block in this order."""
 
 _BLOCK_READERS = [reader.block for reader in READERS]
@@ -75,14 +77,14 @@ def read(source: Source) -> Log:
 def _split(history: object) -> tuple[Record, str, Sequence[object]]:
     """The body, the key of its messages, and the messages."""
     if isinstance(history, Sequence) and not isinstance(history, str | bytes):
-        return {}, "", history
+        return {}, "", with_pairs_as_messages(history)
     body = section(history)
     for key in HISTORY_KEYS:
         value = body.get(key)
         if key == "contents" and value is not None:
             return body, key, _contents(value)
         if isinstance(value, list | tuple):
-            return body, key, value
+            return body, key, with_pairs_as_messages(value)
         if key == "input" and isinstance(value, str):
             return body, key, [{"role": "user", "content": value}]
     raise HandoffError(Reason.UNREADABLE_LOG, f"a history cannot be this {type(history).__name__}: give {SHAPES}")

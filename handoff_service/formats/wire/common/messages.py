@@ -44,6 +44,7 @@ class Messages:
         self.out = out
         self.shapes: set[str] = set()
         self.keep_data = False
+        self.instructions = ""  # the latest, in a history whose every request repeats them
         self._readers = readers
         self._block_readers = [reader.block for reader in readers]
 
