@@ -64,6 +64,27 @@ RATE_LIMIT = _any_of(
     r"限流|频率|速率|配额|额度",
 )
 
+NO_CREDIT = _any_of(
+    r"(?:credits?|balance|funds) (?:\w+ ){0,3}(?:too low|exhausted|depleted|insufficient|used up|run out|negative)",
+    r"(?:insufficient|out of|not enough|no|more|add|purchase|buy|all available) (?:\w+ )?(?:credits?|balance|funds)\b",
+    r"payment (?:is )?required|billing (?:hard limit|error|(?:is )?(?:not active|not enabled|disabled))|arrearage",
+    r"budget (?:has been )?exceeded|exceeded (?:\w+ )?budget|(?:credit|key) limit (?:exceeded|reached)",
+    r"余额不足|欠费",
+)
+
+OUTAGE = _any_of(
+    r"overload|(?:at|over|no|out of|insufficient) capacity|capacity (?:exceeded|exhausted)|high (?:demand|traffic|load)",
+    r"(?:service|server|model|temporarily|currently) (?:is )?(?:unavailable|busy|not ready)|status\W{1,4}unavailable",
+    r"internal (?:server|error)|server (?:had an )?error|bad gateway|gateway time|no healthy|no deployments available",
+    r"connect(?:ion)? ?(?:error|refused|reset|closed|failed|aborted|timeout)|(?:cannot|not|unable to|failed to) connect",
+    r"timed out|timeout ?(?:error|exception)|read timeout|deadline exceeded|server disconnected|remote protocol error",
+    r"econn(?:refused|reset)|etimedout|enotfound|socket hang up|fetch failed|loading model",
+    r"繁忙|过载|负载",
+)
+
+# An HTTP status that is only in the text.
+STATUSES = _first_of(r"(?:^|\b(?:error|code|status|http(?:/[\d.]{1,3})?)[ :=(]{1,4})([45]\d\d)(?!\w|\.\d| tokens)")
+
 # Limits that fewer input tokens would not meet: on output, money, bytes, one field, or the number of something.
 OTHER_LIMIT = _any_of(
     rf"(?<!\+ )(?<!and )(?<!plus )\b{_OUTPUT_LIMIT}[ :=(]{{0,4}}(?:{_ANY_NUMBER}\)? )?"

@@ -713,7 +713,7 @@ class ClassifyErrorRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """Its message or its raw body."""
+    """Its message or its raw body. A Retry-After header can be added to it, as "retry-after: 20"."""
     status: _builtins.int
     """The HTTP status, if known."""
     def __init__(
@@ -743,6 +743,8 @@ class ClassifyErrorResponse(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     RATE_LIMIT_FIELD_NUMBER: _builtins.int
     TRUNCATED_TOOL_CALL_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     overflow: _builtins.bool
     """The request did not fit the window."""
     limit: _builtins.int
@@ -750,6 +752,10 @@ class ClassifyErrorResponse(_message.Message):
     rate_limit: _builtins.bool
     truncated_tool_call: _builtins.bool
     """A tool call's arguments were cut off."""
+    switch: _builtins.bool
+    """The provider cannot serve the request now, and another might: a rate limit, overload, an outage or no credit."""
+    retry_after_seconds: _builtins.float
+    """With `switch`, the wait that the provider states, if it does."""
     def __init__(
         self,
         *,
@@ -758,17 +764,23 @@ class ClassifyErrorResponse(_message.Message):
         used: _builtins.int | None = ...,
         rate_limit: _builtins.bool = ...,
         truncated_tool_call: _builtins.bool = ...,
+        switch: _builtins.bool = ...,
+        retry_after_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_used", b"_used", "limit", b"limit", "used", b"used"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_retry_after_seconds", b"_retry_after_seconds", "_used", b"_used", "limit", b"limit", "retry_after_seconds", b"retry_after_seconds", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_used", b"_used", "limit", b"limit", "overflow", b"overflow", "rate_limit", b"rate_limit", "truncated_tool_call", b"truncated_tool_call", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "_retry_after_seconds", b"_retry_after_seconds", "_used", b"_used", "limit", b"limit", "overflow", b"overflow", "rate_limit", b"rate_limit", "retry_after_seconds", b"retry_after_seconds", "switch", b"switch", "truncated_tool_call", b"truncated_tool_call", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
     _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    _WhichOneofReturnType__retry_after_seconds: _TypeAlias = _typing.Literal["retry_after_seconds"]  # noqa: Y015
+    _WhichOneofArgType__retry_after_seconds: _TypeAlias = _typing.Literal["_retry_after_seconds", b"_retry_after_seconds"]  # noqa: Y015
     _WhichOneofReturnType__used: _TypeAlias = _typing.Literal["used"]  # noqa: Y015
     _WhichOneofArgType__used: _TypeAlias = _typing.Literal["_used", b"_used"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retry_after_seconds) -> _WhichOneofReturnType__retry_after_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__used) -> _WhichOneofReturnType__used | None: ...
 
