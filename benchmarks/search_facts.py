@@ -38,12 +38,12 @@ async def outcomes_of(case: Case) -> list[Outcome]:
     with tempfile.TemporaryDirectory() as folder:
         async with open_backend(Settings(db=f"{folder}/search.db")) as backend:
             for cut in sorted(case.cuts):
-                thread_id = await _import(backend, case.messages[: cut.at])
+                thread_id = await import_messages(backend, case.messages[: cut.at])
                 outcomes += [await _search(backend, thread_id, fact) for fact in sorted(cut.facts)]
     return outcomes
 
 
-async def _import(backend: Backend, messages: list[Message]) -> str:
+async def import_messages(backend: Backend, messages: list[Message]) -> str:
     async def chunks() -> AsyncIterator[ImportLogRequest]:
         yield ImportLogRequest(chunk=json.dumps(messages).encode())
 

@@ -73,10 +73,11 @@ NO_CREDIT = _any_of(
 )
 
 OUTAGE = _any_of(
-    r"overload|(?:at|over|no|out of|insufficient) capacity|capacity (?:exceeded|exhausted)|high (?:demand|traffic|load)",
+    r"overload|(?:at|over|no|out of|insufficient) capacity|capacity (?:exceeded|exhausted)",
+    r"high (?:demand|traffic|load)|(?:cannot|not|unable to|failed to) connect",
     r"(?:service|server|model|temporarily|currently) (?:is )?(?:unavailable|busy|not ready)|status\W{1,4}unavailable",
     r"internal (?:server|error)|server (?:had an )?error|bad gateway|gateway time|no healthy|no deployments available",
-    r"connect(?:ion)? ?(?:error|refused|reset|closed|failed|aborted|timeout)|(?:cannot|not|unable to|failed to) connect",
+    r"connect(?:ion)? ?(?:error|refused|reset|closed|failed|aborted|timeout)",
     r"timed out|timeout ?(?:error|exception)|read timeout|deadline exceeded|server disconnected|remote protocol error",
     r"econn(?:refused|reset)|etimedout|enotfound|socket hang up|fetch failed|loading model",
     r"繁忙|过载|负载",
