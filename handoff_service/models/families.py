@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from handoff_service.core.budget.attachments import MediaPricing
+from handoff_service.core.budget.profile import Trait
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,8 @@ GENERATIONS = (
     Generation("Qwen", "qwen", r"qwen|\bqwq\b|\bqvq\b", 1.25, template="qwen"),
     Generation("Llama 2", "llama", r"\bllama-2\b|code-?llama|tinyllama", 1.6, wide_text_tokens=_SMALL_VOCABULARY),
     Generation("Llama", "llama", r"(?<!o)llama", 1.1),
-    Generation("Gemma", "gemma", r"gemma", 1.4, template="gemma"),
+    Generation("Gemma to 3", "gemma", r"gemma(?!-[4-9]\b)", 1.4, template="gemma"),
+    Generation("Gemma from 4", "gemma", r"gemma", 1.4),
     Generation(
         "Claude to 4.6",
         "claude",
@@ -85,8 +87,24 @@ GENERATIONS = (
     ),
     Generation("Mistral", "mistral", _MISTRAL, 1.3, template="mistral"),
     Generation("DeepSeek", "deepseek", r"deepseek", 1.2),
+    replace(UNKNOWN, family="kimi", pattern=r"\bkimi\b"),
+    replace(UNKNOWN, family="nova", pattern=r"^nova-"),
 )
+
+_CLAUDE = r"\bclaude-(?:opus|sonnet|haiku)"
+
+# Each pattern is searched for in a `ModelName.base`.
+_TRAITS = {
+    Trait.NO_CALL_IDS: r"\bgemini-[12]\b",
+    Trait.MANUAL_THINKING: rf"{_CLAUDE}-(?:3-7|4(?!-(?:[6-9]|\d\d)\b))\b",
+    Trait.STRICT_TOOLS: rf"{_CLAUDE}-4-(?:[5-9]|\d\d)\b|\bclaude-[a-z]+-[5-9]\b",
+    Trait.CACHE_MARKS: r"\bclaude-(?!instant|v?[12]\b|[a-z]+-3$|sonnet-3-5)|^nova-(?:\d-)?(?:micro|lite|pro|premier)",
+}
 
 
 def generation_of(base: str) -> Generation:
     return next((row for row in GENERATIONS if re.search(row.pattern, base)), UNKNOWN)
+
+
+def traits_of(base: str) -> tuple[Trait, ...]:
+    return tuple(trait for trait, pattern in _TRAITS.items() if re.search(pattern, base))

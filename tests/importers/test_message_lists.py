@@ -182,8 +182,11 @@ def test_tool_definitions():
     menu, skipped = ToolDefinition("menu", "", SCHEMA), Counter()
     given = [menu, {"name": "menu", "inputSchema": json.loads(SCHEMA)}, {"type": "web_search"}, {"googleSearch": {}}]
     before = copy.deepcopy(given)
-    assert read_tools([*given, {"type": "bash_20250124", "name": "bash"}], skipped) == (menu, menu)
-    assert (skipped, given) == ({"tool web_search": 1, "tool googleSearch": 1, "tool bash": 1}, before)
+    tools = read_tools([*given, {"type": "bash_20250124", "name": "bash"}], skipped)
+    assert tools[:2] == (menu, menu)
+    builtin = {tool.name: tool.format for tool in tools if tool.builtin}
+    assert builtin == {"web_search": "openai-responses", "googleSearch": "gemini", "bash": "anthropic"}
+    assert (skipped, given) == ({}, before)
     with pytest.raises(HandoffError, match="tool definition 2 needs a name"):
         read_tools([menu, {"type": "function", "function": {}}])
 

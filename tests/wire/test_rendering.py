@@ -120,7 +120,7 @@ def test_gemini_signatures_are_left_alone_or_stood_in_for():
 def test_vendors_behind_the_chat_format_get_their_own_fields():
     thought = state("openai-chat", reasoning_content="hm")
     messages = render("openai-chat", ASK, batch("a"), thought, batch("b"), family="deepseek").payload["messages"]
-    assert [message["reasoning_content"] for message in messages[1::2]] == ["", "hm"]
+    assert [message["reasoning_content"] for message in messages[1::2]] == [" ", "hm"]
     [call] = render("openai-chat", ASK, batch("a"), family="gemini").payload["messages"][1]["tool_calls"]
     assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}
     assert "reasoning_content" not in render("openai-chat", ASK, REPLY).payload["messages"][1]

@@ -1,10 +1,20 @@
 """A model described as data, so that no rule has to match on its name."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from handoff_service.core.budget.attachments import MediaPricing
 
 TEMPLATES = ("mistral", "gemma", "qwen", "strict")
+
+
+class Trait(StrEnum):
+    """What sets some models of a family apart. Each wire format's `MODEL_RULES` says what it means for a request."""
+
+    NO_CALL_IDS = "no_call_ids"  # pairs calls with results by name, and needs no signature on them
+    MANUAL_THINKING = "manual_thinking"  # thinks only on a budget, and then a turn must open with its thinking
+    STRICT_TOOLS = "strict_tools"
+    CACHE_MARKS = "cache_marks"  # caches a prompt only up to a mark
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +35,7 @@ class ModelProfile:
     wide_text_tokens: float = 0.0
     tokenizer: str = ""
     template: str = ""
+    traits: tuple[Trait, ...] = ()
     accepts_images: bool = True
     accepts_pdfs: bool = True
     media: MediaPricing | None = None

@@ -1,7 +1,7 @@
 """A request in no provider's format: what the views produce and the renderers consume."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
@@ -9,12 +9,22 @@ from handoff_service.core.thread.items import Attachment, ProviderState, Role, T
 
 @dataclass(frozen=True, slots=True)
 class ToolDefinition:
-    """A tool that the target may call. `parameters_json` is a JSON Schema, which `strict` asks to have enforced."""
+    """A tool that the target may call. `parameters_json` is a JSON Schema, which `strict` asks to have enforced.
+
+    `original_json` is the definition as the caller wrote it, in the wire format `format`. A `builtin` one has no form
+    in any other: a provider's own tool, a namespace or a cache mark. A function in a namespace is `nested`, and is
+    declared on its own only in other formats.
+    """
 
     name: str
     description: str = ""
     parameters_json: str = '{"type":"object","properties":{}}'
     strict: bool = False
+    # Not in the repr, of which stored fingerprints are made.
+    format: str = field(default="", repr=False, compare=False)
+    original_json: str = field(default="", repr=False, compare=False)
+    builtin: bool = field(default=False, repr=False)
+    nested: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +62,12 @@ Step = Message | ToolUses | ProviderState
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """All that a request says. With `as_recorded`, tools keep the caller's spelling where that is legal."""
+
     steps: tuple[Step, ...] = ()
     system: str = ""
     tools: tuple[ToolDefinition, ...] = ()
+    as_recorded: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +76,7 @@ class RenderedRequest:
 
     payload: dict[str, Any]
     not_carried: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 Renderer = Callable[[Conversation], RenderedRequest]

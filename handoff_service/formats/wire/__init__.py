@@ -9,7 +9,9 @@ from typing import Any
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Conversation, RenderedRequest, Renderer, ToolDefinition
 from handoff_service.core.thread.items import ToolCall
-from handoff_service.formats.wire.common.normalise import declare, normalise, result_text
+from handoff_service.formats.wire.common.cache_marks import place_marks
+from handoff_service.formats.wire.common.normalise import normalise, result_text
+from handoff_service.formats.wire.common.tools import declare
 from handoff_service.formats.wire.common.turns import ToolResult
 from handoff_service.formats.wire.table import WIRE_FORMATS, rules_for, wire_format
 
@@ -18,12 +20,16 @@ __all__ = ["FORMATS", "has_tools", "render_tools", "renderer", "rules_for", "too
 FORMATS = tuple(WIRE_FORMATS)
 
 
-def renderer(format: str, profile: ModelProfile) -> Renderer:
-    rules = rules_for(format, profile)
+def renderer(format: str, profile: ModelProfile, cache_marks: bool = False) -> Renderer:
+    """With `cache_marks`, a model that caches only on request is asked to."""
+    rules, writer = rules_for(format, profile), wire_format(format).writer
 
     def render(conversation: Conversation) -> RenderedRequest:
-        request, not_carried = normalise(conversation, rules)
-        return RenderedRequest(wire_format(format).writer.payload(request), not_carried)
+        request, not_carried, warnings = normalise(conversation, rules)
+        payload = writer.payload(request)
+        if rules.cache_mark:
+            not_carried += place_marks(payload, rules, add=cache_marks and rules.needs_cache_marks)
+        return RenderedRequest(payload, tuple(dict.fromkeys(not_carried)), warnings)
 
     return render
 

@@ -22,9 +22,10 @@ from handoff_service.formats.parsing.values import (
     to_json,
 )
 from handoff_service.formats.wire.gemini.schema import json_schema
+from handoff_service.formats.wire.table import WIRE_FORMATS
 
 _JSON_SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
-_NO_TOOL = frozenset({"cachePoint", "functionCallingConfig", "function_calling_config"})
+_NO_TOOL = frozenset({"functionCallingConfig", "function_calling_config"})
 
 
 def read_tools(
@@ -32,16 +33,14 @@ def read_tools(
 ) -> tuple[ToolDefinition, ...]:
     """Convert a list of definitions, a single one, or an object that lists them under `tools`.
 
-    A provider's built-in tool has no schema to convert, and is counted in `skipped`. So is a malformed definition;
-    without `skipped`, that is an error.
+    A malformed definition is counted in `skipped`; without `skipped`, it is an error.
     """
     tools: list[ToolDefinition] = []
-    report = Counter[str]() if skipped is None else skipped
     listed = section(definitions).get("tools", definitions)
     entries = listed if isinstance(listed, list | tuple) else () if listed is None else (listed,)
     for number, entry in enumerate(entries, 1):
         try:
-            tools.extend([entry] if isinstance(entry, ToolDefinition) else _read(mapping(entry), report, limits))
+            tools.extend([entry] if isinstance(entry, ToolDefinition) else _read(mapping(entry), limits))
         except Malformed:
             if skipped is None:
                 raise invalid(f"tool definition {number} needs a name, and an object as its schema") from None
@@ -49,20 +48,28 @@ def read_tools(
     return tuple(tools)
 
 
-def _read(entry: Record, skipped: Counter[str], limits: Limits) -> Iterator[ToolDefinition]:
+def _read(entry: Record, limits: Limits) -> Iterator[ToolDefinition]:
+    format = next((name for name, it in WIRE_FORMATS.items() if it.owns_tool(entry)), "")
+
+    def original(definition: ToolDefinition, value: object) -> ToolDefinition:
+        return replace(definition, format=format, original_json=to_json(value, limits))
+
     kind = text(entry.get("type"))
     spec = mapping(first(entry, "function", "toolSpec") or entry)
     has_schema = first(spec, "parameters", *_JSON_SCHEMA_KEYS) is not None
     if kind not in ("", "function") and not has_schema:
-        count_skip(skipped, f"tool {label(spec.get('name')) or kind}")
+        yield original(ToolDefinition(label(spec.get("name")) or kind, builtin=True), entry)
+        for member in sequence(entry.get("tools")) if kind == "namespace" else ():
+            if mapping(member).get("type") == "function":
+                yield replace(_definition(mapping(member), limits), format=format, nested=True)
     elif kind or has_schema or spec is not entry or "name" in spec or "description" in spec:
-        yield _definition(spec, limits)
+        yield original(_definition(spec, limits), entry)
     else:
         for key, value in entry.items():
             if key in ("functionDeclarations", "function_declarations"):
-                yield from (_definition(mapping(function), limits, gemini=True) for function in sequence(value))
-            elif key not in _NO_TOOL:
-                count_skip(skipped, f"tool {key}")
+                yield from (original(_definition(mapping(it), limits, gemini=True), it) for it in sequence(value))
+            elif key not in _NO_TOOL and value is not None:
+                yield original(ToolDefinition(key, builtin=True), {key: value})
 
 
 def _definition(spec: Record, limits: Limits, gemini: bool = False) -> ToolDefinition:

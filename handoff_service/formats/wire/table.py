@@ -28,4 +28,4 @@ def wire_format(name: str) -> WireFormat:
 def rules_for(name: str, profile: ModelProfile) -> Rules:
     """What this model demands of a request in the format `name`."""
     format = wire_format(name)
-    return narrowed(format.rules, format.vendor_rules, profile)
+    return narrowed(format.rules, format.model_rules, profile)

@@ -226,7 +226,11 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     tools = [
         {"name": t.name, "description": t.description, "input_schema": json.loads(t.parameters_json)}
         for t in info.tools
+        if not t.builtin
     ]
+    for tool in info.tools:
+        if tool.builtin:
+            info.skip(f"tool {tool.name}")
     return Imported(
         thread_id=row.thread.thread_id,
         format=info.format,

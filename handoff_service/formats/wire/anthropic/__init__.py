@@ -10,6 +10,8 @@ FORMAT = WireFormat(
     Reader(block=read.block),
     read.response,
     read.usage,
+    rules.MODEL_RULES,
     system_keys=("system",),
     state_issuer="claude",
+    owns_tool=read.owns_tool,
 )

@@ -42,6 +42,12 @@ def block(content: Content, block: Record) -> bool:
     return True
 
 
+def owns_tool(entry: Record) -> bool:
+    """Its own tools have a dated type, such as `web_search_20250305`."""
+    kind = label(entry.get("type"))
+    return "input_schema" in entry or kind[-8:].isdecimal() or kind.startswith(("tool_search_tool_", "mcp_toolset"))
+
+
 def response(body: Record) -> Response | None:
     if body.get("role") != "assistant" or not isinstance(body.get("content"), list):
         return None

@@ -1,5 +1,23 @@
-"""What Anthropic's Messages API demands of a request."""
+"""What Anthropic's Messages API demands of a request, and what Claude demands in any format."""
 
+import re
+from typing import Any
+
+from handoff_service.core.budget.profile import Trait
 from handoff_service.formats.wire.common.rules import Rules
 
-RULES = Rules("anthropic", state_opens_turn=True)
+CLAUDE: dict[str, Any] = {"property_key": re.compile(r"[a-zA-Z0-9_.-]{1,64}")}
+CLAUDE_TRAITS: dict[str, dict[str, Any]] = {
+    Trait.MANUAL_THINKING: {"manual_thinking": True},
+    Trait.CACHE_MARKS: {"needs_cache_marks": True},
+    Trait.STRICT_TOOLS: {
+        "strict_tools": 20,
+        "not_when_strict": frozenset(
+            {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "maxItems"}
+        ),
+    },
+}
+
+RULES = Rules("anthropic", state_opens_turn=True, cache_mark="cache_control")
+
+MODEL_RULES = {"claude": CLAUDE, **CLAUDE_TRAITS}

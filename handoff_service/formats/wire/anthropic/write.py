@@ -18,7 +18,7 @@ def payload(request: Request) -> Json:
 
 
 def tools(definitions: list[Tool]) -> list[Json]:
-    return [tool.declared("input_schema") for tool in definitions]
+    return [tool.original or tool.declared("input_schema") | tool.extra for tool in definitions]
 
 
 def answer(*results: ToolResult) -> Json:

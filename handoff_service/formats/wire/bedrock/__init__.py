@@ -10,8 +10,9 @@ FORMAT = WireFormat(
     Reader(block=read.block),
     read.response,
     read.usage,
-    rules.VENDORS,
+    rules.MODEL_RULES,
     system_keys=("system",),
     tool_key="toolConfig",
     state_issuer="claude",
+    owns_tool=read.owns_tool,
 )

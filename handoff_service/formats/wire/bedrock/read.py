@@ -42,6 +42,10 @@ def _action(out: Transcript, block: Record) -> None:
         out.reply(Kind.REASONING, text(readable), out.state(FORMAT, block))
 
 
+def owns_tool(entry: Record) -> bool:
+    return not entry.keys().isdisjoint(("toolSpec", "systemTool", "cachePoint"))
+
+
 def response(body: Record) -> Response | None:
     if "output" not in body or isinstance(body["output"], list):
         return None

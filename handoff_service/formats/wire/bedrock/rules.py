@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from handoff_service.core.budget.profile import Trait
+from handoff_service.formats.wire.anthropic.rules import CLAUDE, CLAUDE_TRAITS
 from handoff_service.formats.wire.anthropic.rules import RULES as ANTHROPIC
 from handoff_service.formats.wire.common.rules import MISTRAL, Mixing, Rules
 
@@ -17,8 +19,10 @@ RULES = Rules(
     pdf_links=("s3://",),
 )
 
-VENDORS: dict[str, dict[str, Any]] = {
+MODEL_RULES: dict[str, dict[str, Any]] = {
     "mistral": MISTRAL,
-    "claude": {"has_error_flag": True, "call_id": ANTHROPIC.call_id},
-    "nova": {"has_error_flag": True},
+    "claude": CLAUDE | {"has_error_flag": True, "call_id": ANTHROPIC.call_id},
+    "nova": {"has_error_flag": True, "marks_tool_traffic": False},
+    **CLAUDE_TRAITS,
+    Trait.CACHE_MARKS: {"cache_mark": "cachePoint", "needs_cache_marks": True},
 }

@@ -22,7 +22,11 @@ def payload(request: Request) -> Json:
 
 
 def tools(definitions: list[Tool]) -> list[Json]:
-    return [{"toolSpec": tool.declared("inputSchema") | {"inputSchema": {"json": tool.schema}}} for tool in definitions]
+    return [tool.original or {"toolSpec": _spec(tool)} for tool in definitions]
+
+
+def _spec(tool: Tool) -> Json:
+    return tool.declared("inputSchema") | {"inputSchema": {"json": tool.schema}} | tool.extra
 
 
 def answer(*results: ToolResult) -> Json:

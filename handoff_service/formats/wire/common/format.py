@@ -40,11 +40,13 @@ class WireFormat:
     # None for a body that is not a response in this format.
     read_response: Callable[[Record], Response | None] = lambda body: None
     read_usage: Callable[[Record], Occupancy] = lambda usage: (0, 0)
-    # Changes to `rules` for the models of one vendor, which is a family's first word.
-    vendor_rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Changes to `rules` for the models of a family, and for those with a trait.
+    model_rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The keys of a request body that hold the system prompt and the tool definitions.
     system_keys: tuple[str, ...] = ()
     tool_key: str = "tools"
+    # Whether an entry of a list of tools is spelled in this format.
+    owns_tool: Callable[[Record], bool] = lambda entry: False
     # The model family taken to have issued provider state that was stored without a model's name.
     state_issuer: str = ""
 

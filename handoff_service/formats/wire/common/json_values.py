@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from handoff_service.core.text import compact_json, well_formed
@@ -50,8 +51,11 @@ def parse(text: str, max_depth: int) -> tuple[Any, str]:
     return value, text
 
 
-def arguments_object(text: str) -> tuple[Json, str]:
-    """A call's arguments as an object and as its text. What is not a JSON object is wrapped in one, as a string."""
+def arguments_object(text: str, keys: Mapping[str, str] | None = None) -> tuple[Json, str]:
+    """A call's arguments as an object and as its text. What is not a JSON object is wrapped in one, as a string.
+
+    `keys` gives stand-ins for the keys that the target refuses.
+    """
     if not text.strip():
         return {}, "{}"
     try:
@@ -60,6 +64,12 @@ def arguments_object(text: str) -> tuple[Json, str]:
         pass
     else:
         if isinstance(value, dict):
-            return value, written
+            return (renamed := _renamed(value, keys), compact_json(renamed)) if keys else (value, written)
     wrapped = {WRAPPER_KEY: well_formed(text)}
     return wrapped, compact_json(wrapped)
+
+
+def _renamed(value: Any, keys: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {keys.get(key, key): _renamed(child, keys) for key, child in value.items()}
+    return [_renamed(child, keys) for child in value] if isinstance(value, list) else value

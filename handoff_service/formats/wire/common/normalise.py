@@ -5,12 +5,14 @@ It works in one pass and only ever touches the last turn, so appending steps lea
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import takewhile
 
-from handoff_service.core.request.conversation import Conversation, Message, ToolDefinition, ToolUse, ToolUses
+from handoff_service.core.request.conversation import Conversation, Message, ToolUse, ToolUses
 from handoff_service.core.text import one_line, well_formed
 from handoff_service.core.thread.items import ProviderState, Role
-from handoff_service.formats.wire.common import json_values, media, names, schemas
+from handoff_service.formats.wire.common import json_values, media, names
 from handoff_service.formats.wire.common.rules import Mixing, Rules
+from handoff_service.formats.wire.common.tools import declare
 from handoff_service.formats.wire.common.turns import (
     AssistantTurn,
     Call,
@@ -31,13 +33,18 @@ EMPTY_MESSAGE = "(Empty message.)"
 NO_OUTPUT = "(no output)"
 FAILED_SILENTLY = "(failed with no output)"
 
+THINKING_OFF = (
+    "the request ends inside a tool loop that has no thinking block: keep extended thinking (`budget_tokens`) off"
+    " until the model has ended this turn"
+)
+
 _STATE_DEPTH = 100
 
 
-def normalise(conversation: Conversation, rules: Rules) -> tuple[Request, tuple[str, ...]]:
-    """The request, and a note on each kind of thing that it could not carry."""
-    tools, notes = declare(conversation.tools, rules)
-    builder = _Builder(rules, {tool.name for tool in conversation.tools})
+def normalise(conversation: Conversation, rules: Rules) -> tuple[Request, list[str], tuple[str, ...]]:
+    """The request, a note on each kind of thing that it could not carry, and warnings."""
+    tools, notes = declare(conversation.tools, rules, conversation.as_recorded)
+    builder = _Builder(rules, {tool.name for tool in conversation.tools}, tools)
     system = well_formed(conversation.system) if conversation.system.strip() else ""
     if system and not rules.has_system:
         builder.user(Message(Role.USER, system))
@@ -54,31 +61,20 @@ def normalise(conversation: Conversation, rules: Rules) -> tuple[Request, tuple[
     turns = builder.finish()
     if rules.calls_need_tools and not tools and any(isinstance(turn, AssistantTurn) and turn.calls for turn in turns):
         tools = [Tool("no_tools", "No tool is available. Never call this.", {"type": "object", "properties": {}})]
-    return Request(system, turns, tools, dict(rules.unsigned_reply)), tuple(dict.fromkeys(notes + builder.notes))
+    warnings = (THINKING_OFF,) if rules.manual_thinking and _loops_without_thinking(turns) else ()
+    return Request(system, turns, tools, dict(rules.unsigned_reply)), notes + builder.notes, warnings
 
 
-def declare(definitions: Sequence[ToolDefinition], rules: Rules) -> tuple[list[Tool], list[str]]:
-    """The tools as the target takes them, and a note on each that had to change."""
-    if not rules.has_tools:
-        return [], ["tool definitions: the target takes none"] if definitions else []
-    declared = {definition.name for definition in definitions}
-    tools: dict[str, Tool] = {}
-    notes = []
-    for definition in definitions:
-        name = names.tool_name(definition.name, rules.tool_name, declared)
-        if name in tools:
-            notes.append(f"a second definition of tool {definition.name!r}")
-            continue
-        schema, loosened = schemas.parameters(definition)
-        strict = definition.strict and rules.has_strict_tools and not loosened
-        tools[name] = Tool(name, well_formed(definition.description), schema, strict)
-        if definition.strict and not strict:
-            notes.append(f"strict mode of tool {definition.name!r}: check its arguments yourself")
-        if name != definition.name:
-            notes.append(f"the name of tool {definition.name!r}: the target knows it as {name!r}")
-        if loosened:
-            notes.append(f"top-level conditions in the schema of tool {definition.name!r}: it is sent as one object")
-    return list(tools.values()), notes
+def _loops_without_thinking(turns: Sequence[Turn]) -> bool:
+    """Whether the request ends inside a tool loop whose first reply has no thinking block."""
+    loop = list(takewhile(lambda turn: isinstance(turn, AssistantTurn), reversed(turns)))
+    opening, last = (loop[-1], loop[0]) if loop else (None, None)
+    return (
+        isinstance(last, AssistantTurn)
+        and isinstance(opening, AssistantTurn)
+        and bool(last.calls)
+        and not opening.passages[0].state
+    )
 
 
 def result_text(text: str, is_error: bool) -> str:
@@ -88,10 +84,11 @@ def result_text(text: str, is_error: bool) -> str:
 
 
 class _Builder:
-    def __init__(self, rules: Rules, declared: set[str]) -> None:
+    def __init__(self, rules: Rules, declared: set[str], tools: Sequence[Tool]) -> None:
         self.notes: list[str] = []
         self._rules = rules
         self._declared = declared
+        self._property_keys = {tool.name: tool.property_keys for tool in tools if tool.property_keys}
         self._ids = names.CallIds(rules.call_id)
         self._turns: list[Turn] = []
         self._waiting: list[Json] = []  # provider state whose reply has not come yet
@@ -140,9 +137,9 @@ class _Builder:
         # A model signs only the first call of a batch, so the rest of its own batch needs no stand-in.
         stand_in = {} if signatures[0] else dict(self._rules.unsigned_call)
         for use, signature in zip(uses, signatures, strict=True):
-            call_id = self._ids.take(use.call.call_id)
+            call_id = self._ids.take(use.call.call_id) if self._rules.has_call_ids else ""
             name = names.tool_name(use.call.name, self._rules.tool_name, self._declared)
-            arguments, written = json_values.arguments_object(use.call.arguments)
+            arguments, written = json_values.arguments_object(use.call.arguments, self._property_keys.get(name))
             flagged = use.is_error and self._rules.has_error_flag
             if use.is_error and not flagged:
                 self.notes.append("the error flag of failed tool results: the target has none")

@@ -36,10 +36,19 @@ class Rules:
     text_with_calls: Mixing = Mixing.ALWAYS
     user_after_results: bool = False
     calls_need_tools: bool = False
-    has_strict_tools: bool = False
+    has_call_ids: bool = True
+    # Tool definitions: how many may be strict, the keywords that a strict schema must not use, and legal property keys.
+    strict_tools: float = 0
+    not_when_strict: frozenset[str] = frozenset()
+    property_key: re.Pattern[str] | None = None
+    # Prompt caching: the key of a mark that the target takes, whether we may set one, and whether beside tool traffic.
+    cache_mark: str = ""
+    needs_cache_marks: bool = False
+    marks_tool_traffic: bool = True
     # Provider state: must it open its turn, may it be an item outside any turn, and what stands in for it.
     state_opens_turn: bool = False
     state_stands_alone: bool = False
+    manual_thinking: bool = False
     unsigned_call: Mapping[str, Any] = field(default_factory=dict)
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
     # Attachments: the media types taken, and how the links that the provider can fetch begin.
@@ -61,13 +70,15 @@ _TEMPLATES: dict[str, dict[str, Any]] = {
 }
 
 
-def narrowed(base: Rules, vendors: Mapping[str, Mapping[str, Any]], profile: ModelProfile) -> Rules:
-    """A format's rules, narrowed by the model's vendor, its chat template and the media that it takes."""
+def narrowed(base: Rules, model_rules: Mapping[str, Mapping[str, Any]], profile: ModelProfile) -> Rules:
+    """A format's rules, narrowed by the model's family and traits, its chat template and the media that it takes."""
     if profile.template not in _TEMPLATES:
         known = ", ".join(filter(None, _TEMPLATES))
         raise invalid(f"unknown template {profile.template!r}: use one of {known}", template=profile.template)
-    vendor = re.split("[^a-z]", profile.family, maxsplit=1)[0]
+    changes: dict[str, Any] = {}
+    for key in (profile.family, *profile.traits):
+        changes |= model_rules.get(key, {})
     media = frozenset(
         kind for kind in base.media_types if (profile.accepts_pdfs if kind == PDF else profile.accepts_images)
     )
-    return replace(base, media_types=media, **{**vendors.get(vendor, {}), **_TEMPLATES[profile.template]})
+    return replace(base, media_types=media, **changes | _TEMPLATES[profile.template])

@@ -1,10 +1,13 @@
 """A tool's JSON Schema in the form that all the providers take: a plain object at the top, and today's keywords."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from handoff_service.core.errors import invalid
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.formats.wire.common.json_values import WRAPPER_KEY, parse
+from handoff_service.formats.wire.common.names import tool_name
 from handoff_service.formats.wire.common.turns import Json
 
 _MAX_DEPTH = 100
@@ -32,6 +35,36 @@ def parameters(tool: ToolDefinition) -> tuple[Json, bool]:
         shared = {key: schema.pop(key) for key in _DEFINITIONS if key in schema}
         return {"type": "object", "properties": {WRAPPER_KEY: schema}, "required": [WRAPPER_KEY], **shared}, False
     return _flattened(schema), any(key in schema for key in _REFUSED_AT_TOP)
+
+
+def rename_properties(schema: Json, legal: re.Pattern[str]) -> dict[str, str]:
+    """Give each illegal property key a stand-in, in place and at every level. Returns the stand-ins by key."""
+    objects = [it for it in _levels(schema) if _mapping(it, "properties")]
+    taken = {key for it in objects for key in it["properties"]}
+    keys = {key: tool_name(key, legal, taken) for key in sorted(taken) if not legal.fullmatch(key)}
+    for it in objects if keys else ():
+        it["properties"] = {keys.get(key, key): value for key, value in it["properties"].items()}
+        if "required" in it:
+            it["required"] = [keys.get(key, key) for key in _names(it)]
+    return keys
+
+
+def uses(schema: Json, keywords: frozenset[str]) -> bool:
+    return bool(keywords) and any(not keywords.isdisjoint(it) for it in _levels(schema))
+
+
+def _levels(schema: object) -> Iterator[Json]:
+    """A schema and every schema within it."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _levels(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                yield from _levels(list(value.values()))
+            elif key in _HOLD_SCHEMAS:
+                yield from _levels(value)
 
 
 def _modernised(schema: Any) -> Any:

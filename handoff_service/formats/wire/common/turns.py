@@ -45,15 +45,24 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A definition that the target takes. `extra` holds the caller's own fields, such as `defer_loading`.
+
+    With `original`, that entry is sent instead. `property_keys` gives the stand-ins that `schema` has for illegal keys.
+    """
+
     name: str
     description: str
     schema: Json
     strict: bool = False
+    extra: Json = field(default_factory=dict)
+    original: Json | None = None
+    builtin: bool = False
+    property_keys: dict[str, str] = field(default_factory=dict)
 
     def declared(self, schema_key: str) -> Json:
-        """The three fields that every format has. A blank description is left out, since some refuse it."""
+        """The fields that every format has. A blank description is left out, since some refuse it."""
         described = {"description": self.description} if self.description.strip() else {}
-        return {"name": self.name, **described, schema_key: self.schema}
+        return {"name": self.name, **described, schema_key: self.schema} | ({"strict": True} if self.strict else {})
 
 
 @dataclass(slots=True)

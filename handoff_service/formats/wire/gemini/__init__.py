@@ -10,6 +10,8 @@ FORMAT = WireFormat(
     Reader(read.message, read.block, read.recognises),
     read.response,
     read.usage,
+    rules.MODEL_RULES,
     system_keys=("systemInstruction", "system_instruction"),
     state_issuer="gemini",
+    owns_tool=read.owns_tool,
 )

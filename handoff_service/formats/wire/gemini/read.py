@@ -94,6 +94,11 @@ def function_response(response: Record, limits: Limits) -> tuple[str, Status]:
     return to_json(response, limits), status
 
 
+def owns_tool(entry: Record) -> bool:
+    """An entry's key says what it holds, such as `functionDeclarations` or `googleSearch`."""
+    return entry.keys().isdisjoint(("type", "name", "function", "toolSpec", "systemTool", "cachePoint"))
+
+
 def response(body: Record) -> Response | None:
     if first(body, "candidates", "promptFeedback", "prompt_feedback") is None:
         return None

@@ -1,7 +1,9 @@
 """What Gemini's `generateContent` demands of a request."""
 
 import re
+from typing import Any
 
+from handoff_service.core.budget.profile import Trait
 from handoff_service.formats.wire.common.rules import PDF, WEB, Rules
 
 SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand-in for a call that Gemini did not make
@@ -14,3 +16,5 @@ RULES = Rules(
     image_links=(*WEB, "gs://"),
     pdf_links=(*WEB, "gs://"),
 )
+
+MODEL_RULES: dict[str, dict[str, Any]] = {Trait.NO_CALL_IDS: {"has_call_ids": False}}

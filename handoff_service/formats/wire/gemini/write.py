@@ -18,7 +18,9 @@ def payload(request: Request) -> Json:
 
 def tools(definitions: list[Tool]) -> list[Json]:
     """`parametersJsonSchema` takes JSON Schema, where `parameters` takes only a subset of OpenAPI."""
-    return [{"functionDeclarations": [tool.declared("parametersJsonSchema") for tool in definitions]}]
+    functions = [it.original or it.declared("parametersJsonSchema") | it.extra for it in definitions if not it.builtin]
+    builtin = [it.original for it in definitions if it.builtin and it.original]
+    return [{"functionDeclarations": functions}, *builtin] if functions else builtin
 
 
 def answer(*results: ToolResult) -> Json:
@@ -26,9 +28,13 @@ def answer(*results: ToolResult) -> Json:
 
 
 def _response(result: ToolResult) -> Json:
-    """Gemini does not always give its own calls an id."""
     answered = {"name": result.name, "response": {"error" if result.is_error else "output": result.text}}
-    return {"id": result.id, **answered} if result.id else answered
+    return _with_id(result.id, answered)
+
+
+def _with_id(call_id: str, fields: Json) -> Json:
+    """Gemini does not always give its own calls an id, and before version 3 is sent none."""
+    return {"id": call_id, **fields} if call_id else fields
 
 
 def _reply(reply: AssistantTurn) -> list[Json]:
@@ -37,7 +43,9 @@ def _reply(reply: AssistantTurn) -> list[Json]:
         parts += passage.state
         if passage.texts:
             parts.append({"text": passage.text})
-    parts += (c.signature | {"functionCall": {"id": c.id, "name": c.name, "args": c.arguments}} for c in reply.calls)
+    parts += (
+        c.signature | {"functionCall": _with_id(c.id, {"name": c.name, "args": c.arguments})} for c in reply.calls
+    )
     return _with_signatures_placed(parts)
 
 

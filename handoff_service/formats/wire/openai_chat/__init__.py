@@ -10,5 +10,6 @@ FORMAT = WireFormat(
     Reader(read.message),
     read.response,
     read.usage,
-    rules.VENDORS,
+    rules.MODEL_RULES,
+    owns_tool=read.owns_tool,
 )

@@ -121,6 +121,10 @@ def _tool(messages: Messages, message: Record) -> None:
     out.end_reply()
 
 
+def owns_tool(entry: Record) -> bool:
+    return "function" in entry or "custom" in entry
+
+
 def response(body: Record) -> Response | None:
     if "choices" not in body:
         return None

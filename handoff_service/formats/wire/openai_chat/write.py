@@ -25,8 +25,7 @@ def payload(request: Request) -> Json:
 
 
 def tools(definitions: list[Tool]) -> list[Json]:
-    functions = (tool.declared("parameters") | ({"strict": True} if tool.strict else {}) for tool in definitions)
-    return [{"type": "function", "function": function} for function in functions]
+    return [it.original or {"type": "function", "function": it.declared("parameters")} | it.extra for it in definitions]
 
 
 def answer(result: ToolResult) -> Json:

@@ -12,4 +12,5 @@ FORMAT = WireFormat(
     read.usage,
     system_keys=("instructions",),
     state_issuer="openai",
+    owns_tool=read.owns_tool,
 )

@@ -14,6 +14,7 @@ from handoff_service.formats.parsing.values import (
     sequence,
     text,
 )
+from handoff_service.formats.wire.anthropic.read import owns_tool as is_anthropic_tool
 from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.messages import Messages
@@ -51,6 +52,10 @@ def block(content: Content, block: Record) -> bool:
     else:
         return False
     return True
+
+
+def owns_tool(entry: Record) -> bool:
+    return "type" in entry and entry.keys().isdisjoint(("function", "custom")) and not is_anthropic_tool(entry)
 
 
 def response(body: Record) -> Response | None:

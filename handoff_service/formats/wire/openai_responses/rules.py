@@ -1,6 +1,7 @@
 """What OpenAI's Responses API demands of a request."""
 
 import re
+from math import inf
 
 from handoff_service.formats.wire.common.rules import Rules
 
@@ -9,6 +10,6 @@ RULES = Rules(
     call_id=re.compile(r"[!-~]{1,64}"),
     has_error_flag=False,
     user_after_results=True,
-    has_strict_tools=True,
+    strict_tools=inf,
     state_stands_alone=True,
 )

@@ -25,7 +25,10 @@ def payload(request: Request) -> Json:
 
 def tools(definitions: list[Tool]) -> list[Json]:
     """Strict mode is this API's default, and would refuse a schema with optional properties."""
-    return [{"type": "function", **tool.declared("parameters"), "strict": tool.strict} for tool in definitions]
+    return [
+        tool.original or {"type": "function", **tool.declared("parameters"), "strict": tool.strict} | tool.extra
+        for tool in definitions
+    ]
 
 
 def answer(result: ToolResult) -> Json:
