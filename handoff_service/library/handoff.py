@@ -1,49 +1,37 @@
 """A handoff with no server and no database."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from handoff_service.core.budget.counter import Accounting
 from handoff_service.core.budget.formula import DEFAULT_TOKEN_CAP, Budget, Caps
-from handoff_service.core.budget.profile import ModelOverride
-from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
 from handoff_service.core.handoff.render import render_handoff
-from handoff_service.core.read.slices import position_in, slice_of
 from handoff_service.core.request.conversation import Conversation
 from handoff_service.core.request.new_turn import new_turn, unanswered_request
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.selection import Policy
 from handoff_service.core.selection.builder import Form
 from handoff_service.core.text import well_formed
-from handoff_service.core.thread.items import PRIVATE_KINDS, Item
+from handoff_service.core.thread.items import PRIVATE_KINDS
 from handoff_service.core.thread.meta import LiveItemMeta, split_instructions
-from handoff_service.core.thread.projection import describe, item_text, reference, system_prompt
+from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.core.thread.unnest import Unnester
-from handoff_service.formats.importers import read_file, read_tools, read_value
+from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, choice, read_history, read_target
+from handoff_service.library.read_back import ReadBack
 from handoff_service.models.tokens import count_tokens
 from handoff_service.usecases.common.target import (
     Target,
     ToolMode,
     log_warnings,
-    resolve_target,
-    unconverted,
     with_sizes,
 )
 
-THREAD_ID = "local"
-
-_Choice = TypeVar("_Choice", bound=StrEnum)
-
 
 @dataclass(frozen=True)
-class Handoff:
+class Handoff(ReadBack):
     """What `hand_off` returns.
 
     `payload` goes into the target's request, and `history` is the same without the new turn. `selected` maps the
@@ -53,29 +41,9 @@ class Handoff:
     payload: dict[str, Any]
     history: dict[str, Any] = field(repr=False)
     selected: dict[str, str] = field(repr=False)
-    omitted: tuple[str, ...] = field(repr=False)
     budget: Budget
     warnings: tuple[str, ...]
     not_carried: tuple[str, ...]
-    _items: Sequence[Item] = field(repr=False, compare=False)
-
-    def read(
-        self, item_id: str | int | None = None, text_offset: int = 0, max_chars_per_item: int | None = None
-    ) -> str:
-        """The text of one item (`"#42"`, `"42"` or `42`), whole by default; with no id, of every omitted item."""
-        if item_id is None:
-            headed = ((name, self._item(name)) for name in self.omitted)
-            return "\n\n".join(f"{name} {describe(it.kind, it.status)}\n{item_text(it)}" for name, it in headed)
-        _check_counts(text_offset=text_offset, max_chars_per_item=max_chars_per_item)
-        text = item_text(self._item(str(item_id)))
-        return slice_of(text, text_offset or 0, max_chars_per_item or len(text)).text
-
-    def _item(self, item_id: str) -> Item:
-        position = position_in(item_id) or 0
-        if not 1 <= position <= len(self._items) or self._items[position - 1].kind in PRIVATE_KINDS:
-            message = f"no item {item_id!r}: use a reference from the handoff, #1 to #{len(self._items)}"
-            raise HandoffError(Reason.ITEM_NOT_FOUND, message)
-        return self._items[position - 1]
 
 
 def hand_off(
@@ -100,20 +68,13 @@ def hand_off(
     carry on. A `token_cap` of None sends all that fits. With `tools="native"`, a request body's own tool definitions
     serve unless `tool_definitions` is given. Raises `HandoffError`.
     """
-    _check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
-    for name, value in {"model": model, "to": to, "user_text": "" if user_text is None else user_text}.items():
-        if not isinstance(value, str):
-            raise invalid(f"{name} must be a string, not {type(value).__name__}")
-    target = Target(model, to, template=template, tool_mode=_choice(ToolMode, tools, "tools"))
-    log = read_file(Path(history)) if isinstance(history, str | os.PathLike) else read_value(history)
-    items = [found.item for found in Unnester().all(event for event in log.events if isinstance(event, Item))]
-
-    skipped: Counter[str] = Counter()
-    definitions = log.info.tools if target.tool_mode is ToolMode.NATIVE else ()
-    if tool_definitions is not None:
-        definitions = read_tools(tool_definitions, skipped)
-    overrides = {model: ModelOverride(tokenizer=os.fspath(tokenizer))} if tokenizer else {}
-    resolved = resolve_target(target, overrides, _choice(Accounting, accounting, "accounting"), definitions)
+    check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
+    check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
+    target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"))
+    said, info = read_history(history)
+    items = [found.item for found in Unnester().all(said)]
+    own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()
+    resolved = read_target(target, tool_definitions, own_tools, tokenizer, choice(Accounting, accounting, "accounting"))
 
     system, metas = split_instructions([LiveItemMeta(item, n, count_tokens) for n, item in enumerate(items, 1)])
     position = unanswered_request(metas)
@@ -128,7 +89,7 @@ def hand_off(
         turn=turn and with_sizes(turn),
         caps=Caps(token_cap, context_window, max_output_tokens=max_output_tokens),
         coverage=Coverage(THREAD_ID, read_tool=resolved.read_tool, search_tool=resolved.search_tool),
-        policy=_choice(Policy, policy, "policy"),
+        policy=choice(Policy, policy, "policy"),
         private_items=sum(item.kind in PRIVATE_KINDS for item in items),
     )
     plan = plan_handoff(inputs)
@@ -140,20 +101,9 @@ def hand_off(
         selected={reference(position): why.value for position, why in whole.items()},
         omitted=tuple(reference(meta.position) for meta in metas if meta.position not in whole),
         budget=done.budget,
-        warnings=(*log_warnings(log.info), *done.warnings),
-        not_carried=(*unconverted(skipped), *done.not_carried),
+        warnings=(*log_warnings(info), *done.warnings),
+        not_carried=done.not_carried,
         _items=items,
+        _target=resolved,
+        _window=done.budget.window,
     )
-
-
-def _choice(choices: type[_Choice], value: object, name: str) -> _Choice:
-    try:
-        return choices(str(value).replace("-", "_"))
-    except ValueError:
-        raise invalid(f"unknown {name} {value!r}: use {' or '.join(choices).replace('_', '-')}") from None
-
-
-def _check_counts(**counts: object) -> None:
-    for name, value in counts.items():
-        if value is not None and (not isinstance(value, int) or isinstance(value, bool) or value < 0):
-            raise invalid(f"{name} must be a whole number that is not negative, not {value!r}")

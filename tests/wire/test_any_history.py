@@ -31,7 +31,7 @@ def found(history, to, template, **options):
 def test_a_real_log_is_sound_in_every_format_mode_and_cap(path, monkeypatch):
     log = read_file(path)
     parsed_once = replace(log, events=list(log.events))
-    monkeypatch.setattr("handoff_service.library.handoff.read_file", lambda *_: parsed_once)
+    monkeypatch.setattr("handoff_service.library.arguments.read_file", lambda *_: parsed_once)
     for (to, template), tools, cap in product(TARGETS, MODES, CAPS):
         user_text = None if cap == 4_000 else "Carry on."
         assert found(path, to, template, tools=tools, token_cap=cap, user_text=user_text) == [], (

@@ -103,6 +103,17 @@ def new_cut(inputs: ContextInput, least_layer: int = 0) -> Planning[PlannedConte
     return PlannedContext(*compose_cut(inputs, plan.cut, plan.head, plan.goal, items), is_new=True)
 
 
+def run_in_memory(planning: Planning[T], items: Sequence[Item]) -> T:
+    """Run a planner to its end on a list of items, the first of which is at position 1."""
+    try:
+        positions = next(planning)
+        while True:
+            positions = planning.send({position: items[position - 1] for position in positions})
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
 def warnings_of(inputs: ContextInput, cut: CompactionPoint) -> tuple[str, ...]:
     asked = (meta.position for meta in reversed(inputs.metas) if meta.kind is Kind.USER_MESSAGE)
     position = 0 if inputs.turn else next(asked, 0)

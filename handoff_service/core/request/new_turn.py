@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from handoff_service.core.thread.items import PRIVATE_KINDS, Attachment, Item, Kind
 from handoff_service.core.thread.meta import ItemMeta
 
+T = TypeVar("T", Item, ItemMeta)
+
 _PASSED_OVER = PRIVATE_KINDS | {Kind.SYSTEM_MESSAGE}
+
+
+def last_said(things: Sequence[T]) -> T | None:
+    """The last item that is neither a system message nor reasoning."""
+    return next((it for it in reversed(things) if it.kind not in _PASSED_OVER), None)
 
 
 def unanswered_request(metas: Sequence[ItemMeta]) -> int | None:
     """The position of the user message that ends a thread, if one does. System messages may follow it."""
-    last = next((meta for meta in reversed(metas) if meta.kind not in _PASSED_OVER), None)
+    last = last_said(metas)
     return last.position if last and last.kind is Kind.USER_MESSAGE else None
 
 

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from handoff_service.core.budget.counter import TokenCounter
-from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.thread.items import Item
-from handoff_service.core.thread.meta import Count, StoredItemMeta
-from handoff_service.models.tokens import count_tokens, exact_counter
+from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.usecases.common.counts import RememberedCounts
 from handoff_service.usecases.common.service import Service
 
 _ITEM_BYTES = 600
-_TEXT_BYTES = 150
 
 
 class ContextCache:
@@ -22,14 +19,9 @@ class ContextCache:
 
     def __init__(self, service: Service, row: ThreadRow, model: str) -> None:
         self._service, self._row, self._key = service, row, (row.key, model)
-        self._earlier_items, self._earlier_counts = service.contexts.get(self._key) or ({}, {})
+        self._earlier_items, earlier_counts = service.contexts.get(self._key) or ({}, {})
         self._items: dict[tuple[int, int], Item] = {}
-        self._counts: dict[str, int] = {}
-
-    def counter(self, profile: ModelProfile) -> TokenCounter:
-        if profile.tokenizer:
-            return TokenCounter(profile, count_tokens, self._remembering(exact_counter(profile.tokenizer)))
-        return TokenCounter(profile, self._remembering(count_tokens))
+        self.counts = RememberedCounts(earlier_counts)
 
     async def load(self, metas: Iterable[StoredItemMeta]) -> Mapping[int, Item]:
         keys = [(meta.position, meta.revision) for meta in metas]
@@ -43,16 +35,8 @@ class ContextCache:
         return {key[0]: self._items[key] for key in keys}
 
     def keep(self) -> None:
-        weight = sum(map(_weight, self._items.values())) + sum(_TEXT_BYTES + len(text) for text in self._counts)
-        self._service.contexts.put(self._key, (self._items, self._counts), weight)
-
-    def _remembering(self, count: Count) -> Count:
-        def counted(text: str) -> int:
-            tokens = self._earlier_counts.get(text)
-            self._counts[text] = count(text) if tokens is None else tokens
-            return self._counts[text]
-
-        return counted
+        weight = sum(map(_weight, self._items.values())) + self.counts.weight
+        self._service.contexts.put(self._key, (self._items, self.counts.used), weight)
 
 
 def _weight(item: Item) -> int:

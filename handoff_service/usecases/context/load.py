@@ -114,7 +114,7 @@ async def load_context(
             summaries=await summary_blocks(tx, row),
         )
         cache = ContextCache(service, row, target.model)
-        resolved = replace(resolved, counter=cache.counter(resolved.profile))
+        resolved = replace(resolved, counter=cache.counts.counter(resolved.profile))
         inputs = await anyio.to_thread.run_sync(context_input, resolved, thread, options)
         shape = _shape(request, inputs)
         is_first = not state.opening and own_system in ("", thread.system)
