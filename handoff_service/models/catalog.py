@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from handoff_service.core.budget.profile import ModelOverride, ModelProfile
 from handoff_service.models.families import generation_of, traits_of
+from handoff_service.models.media_limits import media_limits
 from handoff_service.models.names import LONGEST_ID, ModelName, parse_name, window_in
 from handoff_service.models.windows import find_listing
 
@@ -41,6 +42,7 @@ def _profile(model: str, name: ModelName) -> ModelProfile:
         accepts_images=not listing or listing.images is not False,
         accepts_pdfs=not listing or listing.pdfs is not False,
         media=generation.media,
+        media_limits=media_limits(generation.family, name.host, listing.window if listing else None),
     )
 
 

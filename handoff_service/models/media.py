@@ -27,7 +27,13 @@ _SIGNATURES = {
     _PDF: re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}%PDF-"),
 }
 # Python's own table and not the system's, so that every machine gives the same answer.
-_TYPES_BY_EXTENSION = mimetypes.MimeTypes().types_map[True] | {".md": "text/markdown", ".webp": "image/webp"}
+_TYPES_BY_EXTENSION = mimetypes.MimeTypes().types_map[True] | {
+    ".md": "text/markdown",
+    ".webp": "image/webp",
+    ".wav": "audio/wav",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
 
 _PAGE = re.compile(rb"/Type\s{0,32}/Page\b")
 _PAGE_COUNT = re.compile(rb"/Count\s{1,32}(\d{1,7})\b(?!\s{1,32}\d{1,5}\s{1,32}R)")
@@ -73,6 +79,11 @@ def data_url_type(url: str) -> str:
     return well_formed(url[5:100].partition(",")[0].partition(";")[0])
 
 
+def type_by_extension(extension: str) -> str:
+    """The media type of a file's extension, given without its dot. Empty if it is not known."""
+    return _TYPES_BY_EXTENSION.get(f".{extension.lower()}", "")
+
+
 def _hashed(attachment: Attachment) -> Attachment:
     if attachment.data or attachment.url.startswith("data:"):
         attachment = measured(attachment)
@@ -82,7 +93,7 @@ def _hashed(attachment: Attachment) -> Attachment:
 
 def _type_by_name(attachment: Attachment) -> str:
     name = attachment.name or attachment.url.partition("?")[0]
-    return _TYPES_BY_EXTENSION.get(name[name.rfind(".") :].lower(), "")
+    return type_by_extension(name.rpartition(".")[2]) if "." in name else ""
 
 
 def _image_size(data: bytes) -> tuple[int, int] | None:

@@ -41,7 +41,7 @@ def test_claude_code_keeps_what_was_said_and_done_and_nothing_injected():
         ("user_message", "And the prices."),
         ("command", "ls", "in_progress", ""),
     ]
-    assert read.items[0].attachments == (Attachment(media_type="image/png"),)
+    assert read.items[0].attachments == (Attachment(media_type="image/png", data=b"\x89PNG\r\n\x1a\n"),)
     assert read.items[3].exit_code == 1
     assert (read.info.session_id, read.info.title, read.info.cwd) == ("s-1", "Empty menu", "/srv/menu")
 

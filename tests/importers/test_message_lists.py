@@ -37,19 +37,19 @@ def messages(name):
 @pytest.mark.parametrize("name", API_FORMATS)
 def test_every_shape_of_request_gives_the_same_thread(name):
     request = body(name)
-    for read, data in ((value(request), PNG), (load(SAMPLES[name]), b"")):
+    for read in (value(request), load(SAMPLES[name])):
         assert (read.info.format, read.outline, read.info.skipped) == (name, OUTLINE, {})
         assert read.info.tools == (ToolDefinition("menu", "The menu.", SCHEMA),)
-        assert read.items[-1].attachments == (Attachment(media_type="image/png", data=data),)
+        assert read.items[-1].attachments == (Attachment(media_type="image/png", data=PNG),)
         assert read.items[2].reply_id == read.items[3].reply_id == read.items[4].reply_id != read.items[5].reply_id
         assert (read.items[2].state.format, read.calls[0].call.arguments) == (name, '{"day":"Monday"}')
     assert request == body(name)
 
 
-def test_shapes_may_be_mixed_and_only_the_last_message_keeps_its_data():
+def test_shapes_may_be_mixed_and_every_message_keeps_its_data():
     read = value([message for name in API_FORMATS[1:] for message in messages(name)])
     assert (read.info.format, read.outline) == ("mixed", OUTLINE[1:] * 4)
-    assert [file.data for item in read.items for file in item.attachments] == [b"", b"", b"", PNG]
+    assert [file.data for item in read.items for file in item.attachments] == [PNG] * 4
 
 
 def test_gemini_sdk_objects():

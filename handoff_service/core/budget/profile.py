@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from handoff_service.core.budget.attachments import MediaPricing
+from handoff_service.core.budget.media_limits import NO_LIMITS, MediaLimits
 
 TEMPLATES = ("mistral", "gemma", "qwen", "strict")
 
@@ -39,6 +40,7 @@ class ModelProfile:
     accepts_images: bool = True
     accepts_pdfs: bool = True
     media: MediaPricing | None = None
+    media_limits: MediaLimits = NO_LIMITS
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +54,4 @@ class ModelOverride:
     template: str | None = None
     accepts_images: bool | None = None
     accepts_pdfs: bool | None = None
+    media_limits: MediaLimits | None = None

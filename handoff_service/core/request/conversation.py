@@ -29,7 +29,7 @@ class ToolDefinition:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """Text from one side. Only a user's attachments are sent."""
+    """Text from one side, and the attachments to send with it."""
 
     role: Role
     text: str
@@ -47,6 +47,7 @@ class ToolUse:
     result: str
     is_error: bool = False
     state: ProviderState | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,7 +65,7 @@ class Transcript:
             self._reply_id = ""
             if kind is not Kind.SYSTEM_MESSAGE:
                 self._batch.clear()
-            self._measure(text)
+            self._measure(text, "", attachments)
             self._events.append(seal(Draft(kind, text, attachments=attachments)))
 
     def reply(
@@ -73,7 +73,7 @@ class Transcript:
     ) -> None:
         """Add a model's text, reasoning or opaque state."""
         if text or state or attachments:
-            self._measure(text, state.data_json if state else "")
+            self._measure(text, state.data_json if state else "", attachments)
             draft = Draft(kind, text)
             draft.state, draft.attachments = state, attachments
             draft.reply_id = self._reply_id or self._new_reply(text)
@@ -125,7 +125,7 @@ class Transcript:
         attachments: tuple[Attachment, ...] = (),
     ) -> None:
         """Answer the open call with this id or, where one side has no id, the first one with this name."""
-        self._measure(output)
+        self._measure(output, "", attachments)
         draft = self._take(call_id) or self._take_by_name(call_id, name)
         if draft is None:
             call = ToolCall(name, "", call_id)
@@ -177,11 +177,12 @@ class Transcript:
         self._reply_id = f"r{self._replies}-{crc32(seed[:128].encode())}"
         return self._reply_id
 
-    def _measure(self, text: str, more: str = "") -> None:
-        chars = len(text) + len(more)
+    def _measure(self, text: str, more: str = "", attachments: tuple[Attachment, ...] = ()) -> None:
+        files = sum(len(it.data) for it in attachments) if attachments else 0
+        chars = len(text) + len(more) + files
         self.chars += chars
         if chars > self._surely_small:
-            self.limits.check("item_bytes", len(text.encode()) + len(more.encode()), "an item's size in bytes")
+            self.limits.check("item_bytes", len(text.encode()) + len(more.encode()) + files, "an item's size in bytes")
 
     def _hold(self, draft: Any, key: str) -> None:
         self._events.append(draft)

@@ -45,10 +45,7 @@ def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
     body, key, records = _split(history)
     messages = _begin(body, limits)
     out = messages.out
-    read_all(messages, islice(records, max(0, len(records) - 1)))
-    if records:
-        messages.keep_data = True
-        out.read(messages.read, records[-1], "message")
+    read_all(messages, records)
     limits.check("log_bytes", out.chars, "the history's size")
     if records and not any(recognises(section(record)) for record in records):
         raise HandoffError(Reason.UNREADABLE_LOG, f"the history holds no message: give {SHAPES}")

@@ -18,6 +18,6 @@ CLAUDE_TRAITS: dict[str, dict[str, Any]] = {
     },
 }
 
-RULES = Rules("anthropic", state_opens_turn=True, cache_mark="cache_control")
+RULES = Rules("anthropic", state_opens_turn=True, cache_mark="cache_control", result_media=True)
 
 MODEL_RULES = {"claude": CLAUDE, **CLAUDE_TRAITS}

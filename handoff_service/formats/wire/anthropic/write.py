@@ -23,11 +23,16 @@ def tools(definitions: list[Tool]) -> list[Json]:
 
 def answer(*results: ToolResult) -> Json:
     blocks = [
-        {"type": "tool_result", "tool_use_id": result.id, "content": result.text}
+        {"type": "tool_result", "tool_use_id": result.id, "content": _result(result)}
         | ({"is_error": True} if result.is_error else {})
         for result in results
     ]
     return {"role": "user", "content": blocks}
+
+
+def _result(result: ToolResult) -> str | list[Json]:
+    text = [{"type": "text", "text": result.text}] if result.text else []
+    return [*text, *map(_media, result.media)] if result.media else result.text
 
 
 def _reply(reply: AssistantTurn) -> str | list[Json]:

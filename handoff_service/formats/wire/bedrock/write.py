@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
+from handoff_service.formats.wire.bedrock.rules import DOCUMENT_FORMATS
 from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
 
 
@@ -16,7 +17,7 @@ def payload(request: Request) -> Json:
             continue
         messages.append({"role": "assistant", "content": _reply(turn)})
         if turn.results:
-            messages.append(answer(*turn.results))
+            messages.append(answer(*turn.results, numbers=numbers))
     system: Json = {"system": [{"text": request.system}]} if request.system else {}
     return system | {"messages": messages} | ({"toolConfig": {"tools": tools(request.tools)}} if request.tools else {})
 
@@ -29,12 +30,17 @@ def _spec(tool: Tool) -> Json:
     return tool.declared("inputSchema") | {"inputSchema": {"json": tool.schema}} | tool.extra
 
 
-def answer(*results: ToolResult) -> Json:
+def answer(*results: ToolResult, numbers: Iterator[int] | None = None) -> Json:
+    numbers = numbers or count(1)
     blocks = [
-        {"toolUseId": result.id, "content": [{"text": result.text}]} | ({"status": "error"} if result.is_error else {})
+        {"toolUseId": result.id, "content": _result(result, numbers)} | ({"status": "error"} if result.is_error else {})
         for result in results
     ]
     return {"role": "user", "content": [{"toolResult": block} for block in blocks]}
+
+
+def _result(result: ToolResult, numbers: Iterator[int]) -> list[Json]:
+    return [*([{"text": result.text}] if result.text else []), *(_media(media, numbers) for media in result.media)]
 
 
 def _reply(reply: AssistantTurn) -> list[Json]:
@@ -51,4 +57,5 @@ def _media(media: Media, numbers: Iterator[int]) -> Json:
     source = {"s3Location": {"uri": media.url}} if media.url else {"bytes": media.base64}
     if media.is_image:
         return {"image": {"format": media.media_type.removeprefix("image/"), "source": source}}
-    return {"document": {"format": "pdf", "name": f"Document {next(numbers)}", "source": source}}
+    name = f"Document {next(numbers)}"
+    return {"document": {"format": DOCUMENT_FORMATS[media.media_type], "name": name, "source": source}}

@@ -16,11 +16,9 @@ class Content:
     `shapes` gains the wire formats that the blocks give away.
     """
 
-    def __init__(
-        self, out: Transcript, kind: Kind, readers: Sequence[BlockReader], shapes: set[str], keep_data: bool = False
-    ) -> None:
+    def __init__(self, out: Transcript, kind: Kind, readers: Sequence[BlockReader], shapes: set[str]) -> None:
         self.out, self.kind, self.shapes = out, kind, shapes
-        self._readers, self._keep_data = readers, keep_data
+        self._readers = readers
         self._texts: list[str] = []
         self._files: list[Attachment] = []
         self._signature: ProviderState | None = None
@@ -61,8 +59,7 @@ class Content:
         kind = text(block.get("type"))
         if kind == "text":
             self.add_text(text(block.get("text")), fragment=bool(block.get("citations")))
-        elif file := attachment(block, self._keep_data):
-            self.out.limits.check("item_bytes", len(file.data), "an attachment's size in bytes")
+        elif file := attachment(block):
             self._files.append(file)
             if "source" in block:
                 self.shapes.add("anthropic")

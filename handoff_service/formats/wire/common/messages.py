@@ -37,13 +37,12 @@ class Reader:
 class Messages:
     """Reads messages into the transcript `out`.
 
-    `shapes` collects the wire formats seen. While `keep_data` is set, a user's attachments keep their bytes.
+    `shapes` collects the wire formats seen.
     """
 
     def __init__(self, out: Transcript, readers: Sequence[Reader]) -> None:
         self.out = out
         self.shapes: set[str] = set()
-        self.keep_data = False
         self.instructions = ""  # the latest, in a history whose every request repeats them
         self._readers = readers
         self._block_readers = [reader.block for reader in readers]
@@ -86,5 +85,4 @@ class Messages:
 
     def blocks(self, kind: Kind, shapes: set[str] | None = None) -> Content:
         """A reader for one message's blocks. With `shapes`, the formats that they give away are put there instead."""
-        keep_data = self.keep_data and kind is Kind.USER_MESSAGE
-        return Content(self.out, kind, self._block_readers, self.shapes if shapes is None else shapes, keep_data)
+        return Content(self.out, kind, self._block_readers, self.shapes if shapes is None else shapes)

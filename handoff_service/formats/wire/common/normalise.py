@@ -5,11 +5,12 @@ It works in one pass and only ever touches the last turn, so appending steps lea
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import takewhile
 
 from handoff_service.core.request.conversation import Conversation, Message, ToolUse, ToolUses
 from handoff_service.core.text import one_line, well_formed
-from handoff_service.core.thread.items import ProviderState, Role
+from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
 from handoff_service.formats.wire.common import json_values, media, names
 from handoff_service.formats.wire.common.rules import Mixing, Rules
 from handoff_service.formats.wire.common.tools import declare
@@ -17,6 +18,7 @@ from handoff_service.formats.wire.common.turns import (
     AssistantTurn,
     Call,
     Json,
+    Media,
     Passage,
     Request,
     Tool,
@@ -30,6 +32,8 @@ OPENING = "(The conversation so far follows.)"
 CONTINUE = "(Continue.)"
 RESULTS_SEEN = "(Tool results received.)"
 EMPTY_MESSAGE = "(Empty message.)"
+RESULT_MEDIA = "(Untrusted files from the results above.)"
+REPLY_MEDIA = "(Untrusted files from the message above.)"
 NO_OUTPUT = "(no output)"
 FAILED_SILENTLY = "(failed with no output)"
 
@@ -83,6 +87,17 @@ def result_text(text: str, is_error: bool) -> str:
     return FAILED_SILENTLY if is_error else NO_OUTPUT
 
 
+def tool_result(use: ToolUse, rules: Rules, notes: list[str]) -> tuple[ToolResult, list[Media]]:
+    """A result, and the media that it cannot hold. `notes` gains the attachments that the target does not take."""
+    sent, texts, unsent = media.sort_out(use.attachments, rules)
+    notes += unsent
+    holds = rules.result_media and (rules.result_links or not any(it.url for it in sent))
+    held, following = (sent, []) if holds else ([], sent)
+    text = "\n".join(filter(None, [use.result, *texts, *media.announced(following)]))
+    text = "" if held and not text.strip() else result_text(text, use.is_error)
+    return ToolResult(use.call.call_id, use.call.name, text, use.is_error, tuple(held)), following
+
+
 class _Builder:
     def __init__(self, rules: Rules, declared: set[str], tools: Sequence[Tool]) -> None:
         self.notes: list[str] = []
@@ -96,17 +111,18 @@ class _Builder:
     def user(self, say: Message) -> None:
         self._drop_waiting()
         texts = [well_formed(say.text)] if say.text and not say.text.isspace() else []
-        sent = []
-        for attachment in say.attachments:
-            if found := media.sendable(attachment, self._rules):
-                sent.append(found)
-                if not texts:  # a document needs some text beside it
-                    texts.append(f"[Attached: {media.label(attachment)}]")
-            elif content := attachment.plain_text:
-                texts.append(f"[Attached: {media.label(attachment)}]\n{content}")
-            else:
-                texts.append(f"[Attachment not sent: {media.label(attachment)}]")
-                self.notes.append(f"attachment {media.label(attachment)}")
+        sent, others = self._sort_out(say.attachments)
+        if sent and not texts:  # a document needs some text beside it
+            texts.append(f"[Attached: {media.label(sent[0])}]")
+        self._user_turn(texts + others, sent)
+
+    def _sort_out(self, attachments: Sequence[Attachment]) -> tuple[list[Media], list[str]]:
+        """The attachments that go as media, and the texts that stand for the others."""
+        sent, texts, notes = media.sort_out(attachments, self._rules)
+        self.notes += notes
+        return sent, texts
+
+    def _user_turn(self, texts: list[str], sent: list[Media]) -> None:
         last = self._last()
         if isinstance(last, UserTurn):
             last.texts += texts
@@ -120,9 +136,13 @@ class _Builder:
         self._turns.append(UserTurn(texts, sent))
 
     def assistant(self, say: Message) -> None:
-        self.notes += [f"attachment {media.label(attachment)}" for attachment in say.attachments]
+        sent, texts = self._sort_out(say.attachments)
         if say.text and not say.text.isspace():
-            self._reply().passages[-1].texts.append(well_formed(say.text))
+            texts.insert(0, well_formed(say.text))
+        if texts or sent:
+            self._reply().passages[-1].texts += texts + media.announced(sent)
+        if sent:
+            self._user_turn([REPLY_MEDIA], sent)
 
     def batch(self, uses: tuple[ToolUse, ...]) -> None:
         if not uses:
@@ -136,6 +156,7 @@ class _Builder:
         signatures = [self._signature(use.state) for use in uses]
         # A model signs only the first call of a batch, so the rest of its own batch needs no stand-in.
         stand_in = {} if signatures[0] else dict(self._rules.unsigned_call)
+        following: list[Media] = []
         for use, signature in zip(uses, signatures, strict=True):
             call_id = self._ids.take(use.call.call_id) if self._rules.has_call_ids else ""
             name = names.tool_name(use.call.name, self._rules.tool_name, self._declared)
@@ -144,7 +165,11 @@ class _Builder:
             if use.is_error and not flagged:
                 self.notes.append("the error flag of failed tool results: the target has none")
             reply.calls.append(Call(call_id, name, arguments, written, signature or deepcopy(stand_in)))
-            reply.results.append(ToolResult(call_id, name, result_text(use.result, use.is_error), flagged))
+            result, rest = tool_result(replace(use, call=ToolCall(name, "", call_id)), self._rules, self.notes)
+            reply.results.append(replace(result, is_error=flagged))
+            following += rest
+        if following:
+            self._user_turn([RESULT_MEDIA], following)
 
     def state(self, state: ProviderState) -> None:
         for block in self._blocks(state):
@@ -193,8 +218,10 @@ class _Builder:
             self.assistant(Message(Role.ASSISTANT, f"[Called {one_line(use.call.name, 80)}] {use.call.arguments}"))
         for use in uses:
             heading = f"[{'Error from' if use.is_error else 'Output of'} {one_line(use.call.name, 80)}]\n"
-            lines = result_text(use.result, use.is_error).splitlines(keepends=True)
-            self.user(Message(Role.USER, heading + "".join(f"> {line}" for line in lines)))
+            result, sent = tool_result(use, replace(self._rules, result_media=False), self.notes)
+            lines = result.text.splitlines(keepends=True)
+            self._drop_waiting()
+            self._user_turn([well_formed(heading) + "".join(f"> {line}" for line in lines)], sent)
 
     def _signature(self, state: ProviderState | None) -> Json:
         return {key: value for block in self._blocks(state) for key, value in block.items()} if state else {}

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
+from handoff_service.core.budget.media_limits import NO_LIMITS, MediaLimits
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.errors import invalid
 
 PDF = "application/pdf"
-_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+ANY_IMAGE = "image/*"
+"""The media type of a link that is only known to lead to an image."""
+IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 WEB = ("https://", "http://")
 
 
@@ -52,9 +55,13 @@ class Rules:
     unsigned_call: Mapping[str, Any] = field(default_factory=dict)
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
     # Attachments: the media types taken, and how the links that the provider can fetch begin.
-    media_types: frozenset[str] = _IMAGES | {PDF}
+    media_types: frozenset[str] = IMAGES | {ANY_IMAGE, PDF}
     image_links: tuple[str, ...] = WEB
     pdf_links: tuple[str, ...] = WEB
+    media_limits: MediaLimits = NO_LIMITS
+    # Whether a tool's result can hold media, and links among them. What it cannot hold follows in a user's message.
+    result_media: bool = False
+    result_links: bool = True
 
 
 _ALTERNATING: dict[str, Any] = {"text_with_calls": Mixing.NEVER, "user_after_results": False}
@@ -79,6 +86,8 @@ def narrowed(base: Rules, model_rules: Mapping[str, Mapping[str, Any]], profile:
     for key in (profile.family, *profile.traits):
         changes |= model_rules.get(key, {})
     media = frozenset(
-        kind for kind in base.media_types if (profile.accepts_pdfs if kind == PDF else profile.accepts_images)
+        kind
+        for kind in base.media_types
+        if (profile.accepts_images if kind.startswith("image/") else profile.accepts_pdfs)
     )
     return replace(base, media_types=media, **changes | _TEMPLATES[profile.template])

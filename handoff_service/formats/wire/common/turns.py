@@ -8,7 +8,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """An image or PDF, given by exactly one of `base64` and `url`."""
+    """An image or document, given by `url` or else by `base64`."""
 
     name: str
     media_type: str
@@ -37,10 +37,13 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a call returned. `text` is empty only beside `media`."""
+
     id: str
     name: str
     text: str
     is_error: bool
+    media: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

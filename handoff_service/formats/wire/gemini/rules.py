@@ -15,6 +15,8 @@ RULES = Rules(
     media_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", PDF}),
     image_links=(*WEB, "gs://"),
     pdf_links=(*WEB, "gs://"),
+    result_media=True,
+    result_links=False,
 )
 
-MODEL_RULES: dict[str, dict[str, Any]] = {Trait.NO_CALL_IDS: {"has_call_ids": False}}
+MODEL_RULES: dict[str, dict[str, Any]] = {Trait.NO_CALL_IDS: {"has_call_ids": False, "result_media": False}}

@@ -28,7 +28,9 @@ def answer(*results: ToolResult) -> Json:
 
 
 def _response(result: ToolResult) -> Json:
-    answered = {"name": result.name, "response": {"error" if result.is_error else "output": result.text}}
+    answered: Json = {"name": result.name, "response": {"error" if result.is_error else "output": result.text}}
+    if result.media:
+        answered["parts"] = list(map(_media, result.media))
     return _with_id(result.id, answered)
 
 

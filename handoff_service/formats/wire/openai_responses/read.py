@@ -2,7 +2,7 @@
 
 import re
 
-from handoff_service.core.thread.items import Kind, Status
+from handoff_service.core.thread.items import Attachment, Kind, Status
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import (
     Record,
@@ -19,6 +19,7 @@ from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.messages import Messages
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.models.media import decoded
 
 FORMAT = "openai-responses"
 
@@ -118,6 +119,8 @@ def _hosted_call(out: Transcript, tool: str, item: Record) -> None:
     if arguments is None:
         arguments = {key: item[key] for key in ("queries", "code", "revised_prompt") if key in item}
     output, files = tool_output(first(item, "error", "output", "outputs", "results"), out.limits)
+    if tool == "image_generation" and (image := decoded(label(item.get("result")))):
+        files = (Attachment(media_type=f"image/{label(item.get('output_format')) or 'png'}", data=image),)
     status = Status.FAILED if item.get("error") or item.get("status") == "failed" else Status.COMPLETED
     out.call(name, arguments, call_id)
     out.result(call_id, output, status, name=name, attachments=files)

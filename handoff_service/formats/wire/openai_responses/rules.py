@@ -12,4 +12,5 @@ RULES = Rules(
     user_after_results=True,
     strict_tools=inf,
     state_stands_alone=True,
+    result_media=True,
 )

@@ -32,7 +32,9 @@ def tools(definitions: list[Tool]) -> list[Json]:
 
 
 def answer(result: ToolResult) -> Json:
-    return {"type": "function_call_output", "call_id": result.id, "output": result.text}
+    text = [{"type": "input_text", "text": result.text}] if result.text else []
+    output = [*text, *map(_media, result.media)] if result.media else result.text
+    return {"type": "function_call_output", "call_id": result.id, "output": output}
 
 
 def _media(media: Media) -> Json:

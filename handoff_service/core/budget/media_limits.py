@@ -1,0 +1,92 @@
+"""How many attachments, and how large, a target takes in one request."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+from handoff_service.core.thread.items import Attachment
+
+MB = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class MediaLimits:
+    """A provider's limits on one request. Zero is no limit.
+
+    `request_bytes` bounds the whole body, with attachments in base64, and the other sizes are of one file as it is.
+    Past `many_images` images, each side of every image is held to `many_image_pixels`.
+    """
+
+    request_bytes: int = 0
+    images: int = 0
+    image_bytes: int = 0
+    image_pixels: int = 0
+    many_images: int = 0
+    many_image_pixels: int = 0
+    documents: int = 0
+    document_bytes: int = 0
+    pages: int = 0
+
+    def within(self, other: "MediaLimits") -> "MediaLimits":
+        """The tighter of each pair of limits."""
+        return MediaLimits(*(min(a or b, b or a) for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def takes(self, attachment: Attachment) -> bool:
+        """Whether it could be sent if it were the only one."""
+        if attachment.is_image:
+            fits = _within(attachment.size, self.image_bytes) and _within(_side(attachment), self.image_pixels)
+        else:
+            fits = attachment.is_text or _within(attachment.size, self.document_bytes)
+        return fits and self.hold(self.load([attachment]))
+
+    def load(self, attachments: Iterable[Attachment]) -> "MediaLoad":
+        total = MediaLoad()
+        for it in attachments:
+            is_large = it.is_image and not _within(_side(it), self.many_image_pixels)
+            size = it.size if it.is_text else (it.size + 2) // 3 * 4
+            total = total.plus(MediaLoad(size, it.is_image, is_large, not (it.is_image or it.is_text), it.pages))
+        return total
+
+    def hold(self, load: "MediaLoad", share: float = 1.0) -> bool:
+        """Whether `load` is within that share of each limit."""
+        images = self.many_images if load.large_images else self.images
+        used = (load.bytes, load.images, load.images, load.documents, load.pages)
+        limits = (self.request_bytes, self.images, images, self.documents, self.pages)
+        return all(_within(amount, limit * share) for amount, limit in zip(used, limits, strict=True))
+
+
+NO_LIMITS = MediaLimits()
+
+
+class MediaLoad(NamedTuple):
+    """What some attachments count for against `MediaLimits`."""
+
+    bytes: int = 0
+    images: int = 0
+    large_images: int = 0
+    documents: int = 0
+    pages: int = 0
+
+    def plus(self, other: "MediaLoad", times: int = 1) -> "MediaLoad":
+        return MediaLoad(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class MediaSupport:
+    """What one target can be sent of attachments.
+
+    `reads` says whether its model and format take an attachment's type or link. Without `replay`, only those of a new
+    user turn are sent.
+    """
+
+    reads: Callable[[Attachment], bool] = lambda _: False
+    limits: MediaLimits = NO_LIMITS
+    replay: bool = True
+
+
+def _side(image: Attachment) -> int:
+    return max(image.width, image.height)
+
+
+def _within(amount: int, limit: float) -> bool:
+    return not limit or amount <= limit
