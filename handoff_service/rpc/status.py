@@ -25,6 +25,7 @@ _REASONS = {
     StatusCode.UNAUTHENTICATED: (Reason.UNAUTHENTICATED,),
     StatusCode.PERMISSION_DENIED: (Reason.PERMISSION_DENIED,),
     StatusCode.UNAVAILABLE: (Reason.STORE_UNAVAILABLE, Reason.SERVER_UNAVAILABLE),
+    StatusCode.DATA_LOSS: (Reason.STORE_DAMAGED,),
     StatusCode.INTERNAL: (Reason.INTERNAL,),
 }
 _CODES = {reason: code for code, reasons in _REASONS.items() for reason in reasons}

@@ -3,15 +3,42 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from enum import Enum, auto
-from typing import Any, Protocol
+from hashlib import blake2b
+from typing import Any, NamedTuple, Protocol
 
 Row = Sequence[Any]
 
 
+PROJECT_CANDIDATES = 1_000
+"""A project's search ranks at most this many of the items that hold a term: those of the newest threads."""
+
+
 class Access(Enum):
+    """What a connection is wanted for."""
+
     READ = auto()
+    """Single statements, in no transaction."""
     SNAPSHOT = auto()
+    SEARCH = auto()
+    """A snapshot that may be long, as is `EXPORT`. Each has a share of the readers, and waits once that is taken."""
+    EXPORT = auto()
     WRITE = auto()
+    DELETE = auto()
+    """A write that removes text. It may use the room that is kept for a full disk, and makes a scrub due."""
+    CHECKPOINT = auto()
+    """SQLite's one writer, in no transaction."""
+
+    @property
+    def writes(self) -> bool:
+        return self in (Access.WRITE, Access.DELETE, Access.CHECKPOINT)
+
+
+class Place(NamedTuple):
+    """Where an item is."""
+
+    thread_key: int
+    thread_id: str
+    position: int
 
 
 class TextIndex(Protocol):
@@ -20,7 +47,8 @@ class TextIndex(Protocol):
     async def put(self, thread_key: int, items: Sequence[tuple[int, Sequence[int]]]) -> None:
         """Index `(position, terms)` pairs, replacing what those positions had."""
 
-    async def copy(self, source_key: int, target_key: int, last_position: int) -> None: ...
+    async def copy(self, source_key: int, target_key: int, first: int, last: int) -> None:
+        """Between two threads of one project."""
 
     async def delete(self, thread_key: int, first: int, last: int) -> None: ...
 
@@ -28,6 +56,11 @@ class TextIndex(Protocol):
         self, thread_key: int, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
     ) -> list[int]:
         """Positions of items of `kinds` that are not undone, best first: rarer terms and shorter items rank higher."""
+
+    async def match_project(
+        self, tenant: str, project: str, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
+    ) -> list[Place]:
+        """As `match`, in all the threads of a project."""
 
 
 class Connection(Protocol):
@@ -55,13 +88,33 @@ class Connection(Protocol):
     async def execute_many(self, sql: str, rows: Iterable[Row]) -> None: ...
 
 
+class Transaction(Connection, Protocol):
+    """A connection on loan from a pool."""
+
+    async def restart(self, seconds: float, *, deleting: bool = False) -> None:
+        """Commit, leave the database to others for that long, and begin again: if `deleting`, as `Access.DELETE`."""
+
+
 class Database(Protocol):
+    """An open database."""
+
     @property
     def schema_words(self) -> Mapping[str, str]:
         """This database's SQL for each `{placeholder}` in the migrations."""
 
-    def connect(self, access: Access) -> AbstractAsyncContextManager[Connection]:
+    def connect(self, access: Access) -> AbstractAsyncContextManager[Transaction]:
         """A connection in a transaction (none for `READ`), committed on a clean exit and otherwise rolled back."""
+
+    async def scrub(self, seconds: float, *, thorough: bool) -> bool:
+        """Clear what deletes have left in the files, as far as this database allows. False if some of it must wait.
+
+        It waits that long for readers. Unless `thorough`, it leaves the reading of a large file to a later call.
+        """
+
+
+def project_marker(tenant: str, project: str) -> int:
+    """What stands for a project in the text index. It is stored, so it can never change."""
+    return int.from_bytes(blake2b(ascii((tenant, project)).encode(), digest_size=7).digest())
 
 
 def marks(values: Sequence[object]) -> str:

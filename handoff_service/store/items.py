@@ -5,20 +5,20 @@ import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
-import anyio
-
 from handoff_service.core.serialise import load
 from handoff_service.core.thread.features import ItemFeatures
 from handoff_service.core.thread.items import Attachment, Item, Kind, Status
 from handoff_service.core.thread.meta import Size, StoredItemMeta
+from handoff_service.store import bulk
 from handoff_service.store.blobs import Blobs
+from handoff_service.store.claims import SHOWN_ITEM
 from handoff_service.store.database import Connection, Row, batches, marks
 from handoff_service.store.packing import PackedItem, unpack
 
 SMALL_BODY_BYTES = 256 * 1024
-"""Up to this size an item is read along with its head, and is decoded without leaving the event loop."""
+"""Up to this size an item is read along with its row, and is decoded without leaving the event loop."""
 
-_PAGE_BYTES = 8 * 1024 * 1024
+_PAGE_BYTES = 1024 * 1024
 _COLUMNS = PackedItem._fields[:-2]
 _HEAD = (
     "position, item_id, revision, undone, pruned, status, run_id, provider_thread_id, epoch, fingerprint, length(body)"
@@ -51,7 +51,7 @@ class ItemRow(NamedTuple):
 
 
 class Located(NamedTuple):
-    """`body` is None when it is not small."""
+    """An item's row and its thread. `body` is None when it is not small."""
 
     thread_key: int
     head: ItemRow
@@ -59,6 +59,8 @@ class Located(NamedTuple):
 
 
 class Items:
+    """Reads and writes items. What a long write has yet to finish is not shown."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -75,17 +77,17 @@ class Items:
         await self._connection.text_index.put(thread_key, [(item.position, item.terms) for item in items])
         await Blobs(self._connection).put(thread_key, {item.position: item.blobs for item in items})
 
-    async def copy(self, source_key: int, target_key: int, last_position: int) -> None:
+    async def copy(self, source_key: int, target_key: int, first: int, last: int) -> None:
         """The copies are at revision 1 and epoch -1, so no provider thread of the target has seen them."""
         fixed = {"revision": "1", "epoch": "-1"}
         await self._connection.execute(
             f"INSERT INTO items (thread_key, {', '.join(_COLUMNS)})"
             f" SELECT ?, {', '.join(fixed.get(column, column) for column in _COLUMNS)}"
-            " FROM items WHERE thread_key = ? AND position <= ?",
-            *(target_key, source_key, last_position),
+            " FROM items WHERE thread_key = ? AND position BETWEEN ? AND ?",
+            *(target_key, source_key, first, last),
         )
-        await self._connection.text_index.copy(source_key, target_key, last_position)
-        await Blobs(self._connection).copy(source_key, target_key, 1, last_position)
+        await self._connection.text_index.copy(source_key, target_key, first, last)
+        await Blobs(self._connection).copy(source_key, target_key, first, last)
 
     async def undo(self, thread_key: int, positions: Sequence[int], revision: int) -> None:
         for batch in batches(positions):
@@ -115,7 +117,7 @@ class Items:
 
     async def all_rows(self, thread_key: int, after: int = 0) -> AsyncIterator[list[ItemRow]]:
         """Undone ones too, in pages whose content is small enough to load at once."""
-        while heads := await self._rows("position > ? ORDER BY position LIMIT 2000", thread_key, after):
+        while heads := await self._rows("position > ? ORDER BY position LIMIT 500", thread_key, after):
             after = heads[-1].position
             while heads:
                 page = within_bytes(heads, _PAGE_BYTES)
@@ -128,6 +130,7 @@ class Items:
         select = (
             f"SELECT t.key, {head}, CASE WHEN length(i.body) <= {SMALL_BODY_BYTES} THEN i.body END"
             " FROM threads t JOIN items i ON i.thread_key = t.key WHERE t.tenant = ? AND t.thread_id = ?"
+            " AND t.hidden = 0 AND (t.claim = '' OR i.position <= t.last_position)"
         )
         sql = f"{select} AND i.item_id = ? UNION ALL {select} AND i.position = ?"
         rows = await self._connection.fetch(sql, tenant, thread_id, item_id, tenant, thread_id, position)
@@ -144,19 +147,20 @@ class Items:
                 *(thread_key, *batch),
             )
         small = sum(len(row[0]) for row in rows) <= SMALL_BODY_BYTES
-        return _unpack_all(rows) if small else await anyio.to_thread.run_sync(_unpack_all, rows)
+        return _unpack_all(rows) if small else await bulk.run(_unpack_all, rows)
 
     async def changes(self, thread_key: int, since_version: int) -> AsyncIterator[dict[int, StoredItemMeta | None]]:
-        """Pages of the entries that changed after a version, by position. None stands for one that no view shows."""
+        """Pages of the metadata that changed after a version, by position. None stands for one that no view shows."""
         # `+ 0` keeps a planner off the index that the column leads to, which would read the whole thread.
-        sql = "SELECT MIN(position + 0), MAX(position + 0) FROM items WHERE thread_key = ? AND revision > ?"
-        ((first, last),) = await self._connection.fetch(sql, thread_key, since_version)
+        where = f"thread_key = ? AND revision > ? AND {SHOWN_ITEM}"
+        sql = f"SELECT MIN(position + 0), MAX(position + 0) FROM items WHERE {where}"
+        ((first, last),) = await self._connection.fetch(sql, thread_key, since_version, thread_key)
         for start in range(first or 1, (last or 0) + 1, 1000):
             rows = await self._connection.fetch(
                 "SELECT position, undone + pruned, kind, status, reply_key, has_call, chars, tokens, json_bytes,"
                 " text_bytes, gist, run_id, provider_thread_id, epoch, revision, attachments FROM items"
                 " WHERE thread_key = ? AND position BETWEEN ? AND ? AND revision + 0 > ?",
-                *(thread_key, start, start + 999, since_version),
+                *(thread_key, start, min(start + 999, last), since_version),
             )
             yield {row[0]: None if row[1] else _meta(row) for row in rows}
 
@@ -174,12 +178,12 @@ class Items:
         return sorted(heads)
 
     async def _rows(self, where: str, thread_key: int, *args: object) -> list[ItemRow]:
-        sql = f"SELECT {_HEAD} FROM items WHERE thread_key = ? AND {where}"
-        return [ItemRow(*row) for row in await self._connection.fetch(sql, thread_key, *args)]
+        sql = f"SELECT {_HEAD} FROM items WHERE thread_key = ? AND {SHOWN_ITEM} AND {where}"
+        return [ItemRow(*row) for row in await self._connection.fetch(sql, thread_key, thread_key, *args)]
 
 
 def within_bytes(heads: Sequence[ItemRow], limit: int) -> list[ItemRow]:
-    """The leading heads whose content fits in `limit`, and at least one."""
+    """The leading rows whose content fits in `limit`, and at least one."""
     for count, head in enumerate(heads):
         limit -= head.body_bytes
         if limit < 0:
@@ -188,7 +192,7 @@ def within_bytes(heads: Sequence[ItemRow], limit: int) -> list[ItemRow]:
 
 
 def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
-    return {row[1]: unpack(*row) for row in sorted(rows, key=lambda row: row[1])}
+    return {row[1]: unpack(*row) for row in bulk.paced(sorted(rows, key=lambda row: row[1]))}
 
 
 def _meta(row: Row) -> StoredItemMeta:

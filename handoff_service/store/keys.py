@@ -10,7 +10,7 @@ from handoff_service.store.database import Connection
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """With a `thread_id`, it is a read token for that thread alone, and `issuer` is the key that asked for it."""
+    """An API key, or with a `thread_id` a read token for that thread, whose `issuer` is the key that asked."""
 
     key_id: str
     tenant: str
@@ -23,6 +23,8 @@ class Key:
 
 
 class Keys:
+    """Stores and finds keys. One that has expired is not found."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

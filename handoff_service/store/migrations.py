@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models.media import with_hashes
 from handoff_service.store.blobs import Blobs
-from handoff_service.store.database import Access, Connection, Database
+from handoff_service.store.database import Access, Connection, Database, project_marker
 from handoff_service.store.packing import pack_content, unpack
 
 MIGRATIONS_TABLE = "handoff_migrations"
@@ -21,6 +21,15 @@ async def _move_attachments(connection: Connection, words: Mapping[str, str]) ->
         update = f"UPDATE items SET fingerprint = ?, body = ?, attachments = ? {where}"
         await connection.execute(update, *columns, thread_key, position)
         await Blobs(connection).put(thread_key, {position: blobs})
+
+
+async def _mark_index(connection: Connection, words: Mapping[str, str]) -> None:
+    """Index every item under its thread and its project."""
+    projects = await connection.fetch("SELECT DISTINCT tenant, project FROM threads")
+    sql = "UPDATE threads SET project_marker = ? WHERE tenant = ? AND project = ?"
+    await connection.execute_many(sql, [(project_marker(*names), *names) for names in projects])
+    for statement in words["add_markers"].split(";"):
+        await connection.execute(statement)
 
 
 MIGRATIONS: dict[str, tuple[str | Callable[[Connection, Mapping[str, str]], Awaitable[None]], ...]] = {
@@ -72,6 +81,15 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Connection, Mapping[str, str]], Awai
         "CREATE INDEX item_blobs_by_blob ON item_blobs (blob_key)",
         "ALTER TABLE items ADD COLUMN attachments TEXT NOT NULL DEFAULT ''",
         _move_attachments,
+    ),
+    "0003_write_in_steps_and_index_by_project": (
+        "ALTER TABLE threads ADD COLUMN claim TEXT NOT NULL DEFAULT ''",
+        *(
+            f"ALTER TABLE threads ADD COLUMN {column} BIGINT NOT NULL DEFAULT 0"
+            for column in ("claim_expiry", "hidden", "last_record", "project_marker", "erase_version")
+        ),
+        "CREATE INDEX threads_claimed ON threads (claim) WHERE claim != ''",
+        _mark_index,
     ),
 }
 

@@ -1,13 +1,15 @@
 """The statements that summaries and retention need: what changed in a range, what it weighs, and emptying it."""
 
 from collections.abc import Callable
+from contextlib import closing
 from itertools import pairwise
 from typing import NamedTuple
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.thread.items import Kind, Status
 from handoff_service.store.blobs import Blobs
-from handoff_service.store.database import Connection
+from handoff_service.store.claims import Claims
+from handoff_service.store.database import Connection, Transaction
 from handoff_service.store.packing import PackedItem
 
 _HELD = "thread_key = ? AND position BETWEEN ? AND ? AND undone = 0 AND pruned = 0"
@@ -25,15 +27,20 @@ _BYTES = (
 
 
 class Weight(NamedTuple):
+    """The number and size of some items."""
+
     items: int
     bytes: int
     tokens: int
 
 
-async def hold_thread(connection: Connection, thread_key: int) -> None:
+async def hold_thread(connection: Transaction, thread_key: int) -> None:
     """Wait for the thread's other writers without starting a version, for a write that changes no view of it."""
-    if not await connection.fetch("UPDATE threads SET version = version WHERE key = ? RETURNING key", thread_key):
-        raise HandoffError(Reason.THREAD_NOT_FOUND, "the thread was deleted while this was running")
+    sql = "UPDATE threads SET version = version WHERE key = ? AND claim = '' RETURNING key"
+    while not await connection.fetch(sql, thread_key):
+        with closing(Claims(connection)) as claims:
+            if not await claims.wait("key = ?", thread_key):
+                raise HandoffError(Reason.THREAD_NOT_FOUND, "the thread was deleted while this was running")
 
 
 async def changed_since(connection: Connection, thread_key: int, version: int, last: int) -> list[int]:

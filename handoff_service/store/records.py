@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from handoff_service.core.serialise import dump, load
+from handoff_service.store.claims import SHOWN_RECORD
 from handoff_service.store.database import Connection, batches, marks
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class RecordType(Generic[T]):
 
 
 class RawRecord(NamedTuple):
+    """A record as its row holds it."""
+
     shelf: str
     record_id: str
     topic: str
@@ -42,6 +45,8 @@ class RawRecord(NamedTuple):
 
 
 class Records:
+    """Reads and writes records. Listings leave out what a long write has yet to finish."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -58,17 +63,21 @@ class Records:
                 rows,
             )
 
+    async def add_raw(self, thread_key: int, records: Sequence[RawRecord]) -> list[RawRecord]:
+        """Insert the records that are new, and return those that would change a stored one."""
+        stored = {}
+        for name in {record.shelf for record in records}:
+            ids = (record.record_id for record in records if record.shelf == name)
+            stored[name] = await self._bodies(name, thread_key, ids)
+        await self.put_raw(thread_key, (it for it in records if it.record_id not in stored[it.shelf]))
+        return [it for it in records if stored[it.shelf].get(it.record_id, it.body) != it.body]
+
     async def get(self, record_type: RecordType[T], thread_key: int, record_id: str) -> T | None:
         return (await self.get_many(record_type, thread_key, [record_id])).get(record_id)
 
     async def get_many(self, record_type: RecordType[T], thread_key: int, record_ids: Iterable[str]) -> dict[str, T]:
-        found = {}
-        for batch in batches(sorted(set(record_ids) - {""})):
-            where = f"thread_key = ? AND shelf = ? AND record_id IN ({marks(batch)})"
-            sql = f"SELECT record_id, body FROM records WHERE {where}"
-            for record_id, body in await self._connection.fetch(sql, thread_key, record_type.name, *batch):
-                found[record_id] = record_type.parse(body)
-        return found
+        bodies = await self._bodies(record_type.name, thread_key, record_ids)
+        return {record_id: record_type.parse(body) for record_id, body in bodies.items()}
 
     async def all(self, record_type: RecordType[T], thread_key: int, topic: str = "") -> list[T]:
         return await self._listing(record_type, thread_key, topic, "sequence, key")
@@ -89,8 +98,8 @@ class Records:
     async def all_raw(self, thread_key: int, record_type: str | None = None) -> AsyncIterator[list[RawRecord]]:
         """Pages of a thread's records, of every topic, in the order of their first insertion."""
         where, args = ("", ()) if record_type is None else (" AND shelf = ?", (record_type,))
-        sql = f"SELECT key FROM records WHERE thread_key = ?{where} ORDER BY key"
-        for batch in batches([row[0] for row in await self._connection.fetch(sql, thread_key, *args)], 200):
+        sql = f"SELECT key FROM records WHERE thread_key = ? AND {SHOWN_RECORD}{where} ORDER BY key"
+        for batch in batches([row[0] for row in await self._connection.fetch(sql, thread_key, thread_key, *args)], 200):
             sql = f"SELECT {', '.join(RawRecord._fields)} FROM records WHERE key IN ({marks(batch)}) ORDER BY key"
             yield [RawRecord(*row) for row in await self._connection.fetch(sql, *batch)]
 
@@ -98,13 +107,22 @@ class Records:
         """The ids of the threads that a log of this identity was imported into, newest first."""
         rows = await self._connection.fetch(
             "SELECT thread_id FROM records r CROSS JOIN threads t"
-            " WHERE shelf = 'source' AND record_id = ? AND t.key = thread_key AND tenant = ? ORDER BY r.key DESC",
+            " WHERE shelf = 'source' AND record_id = ? AND t.key = thread_key AND tenant = ? AND hidden = 0"
+            " ORDER BY r.key DESC",
             *(source_id, tenant),
         )
         return [row[0] for row in rows]
 
+    async def _bodies(self, name: str, thread_key: int, record_ids: Iterable[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for batch in batches(sorted(set(record_ids) - {""})):
+            where = f"thread_key = ? AND shelf = ? AND record_id IN ({marks(batch)})"
+            sql = f"SELECT record_id, body FROM records WHERE {where}"
+            found |= {row[0]: row[1] for row in await self._connection.fetch(sql, thread_key, name, *batch)}
+        return found
+
     async def _listing(self, record_type: RecordType[T], thread_key: int, topic: str, order: str) -> list[T]:
-        sql = f"SELECT body FROM records WHERE thread_key = ? AND shelf = ? AND topic = ? ORDER BY {order}"
-        return [
-            record_type.parse(row[0]) for row in await self._connection.fetch(sql, thread_key, record_type.name, topic)
-        ]
+        where = f"thread_key = ? AND shelf = ? AND topic = ? AND {SHOWN_RECORD}"
+        sql = f"SELECT body FROM records WHERE {where} ORDER BY {order}"
+        rows = await self._connection.fetch(sql, thread_key, record_type.name, topic, thread_key)
+        return [record_type.parse(row[0]) for row in rows]

@@ -8,14 +8,15 @@ from typing import NamedTuple
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import dump, load
 from handoff_service.core.thread.model import Thread
-from handoff_service.store.blobs import Blobs
-from handoff_service.store.database import Connection, Row
+from handoff_service.store.claims import Claims
+from handoff_service.store.database import Connection, Row, project_marker
 
 _COLUMNS = "key, version, thread_id, project, last_position, update_time, body"
+_NAMED = "tenant = ? AND thread_id = ?"
 
 
 class ThreadRow(NamedTuple):
-    """`key` is never reused, even after a delete, and `version` rises with every write: together they date a cache."""
+    """A stored thread. `key` is never reused and `version` rises with every write, so together they date a cache."""
 
     key: int
     version: int
@@ -28,24 +29,30 @@ def thread_not_found(thread_id: str) -> HandoffError:
 
 
 class Threads:
-    """A thread is only ever found under its tenant."""
+    """Finds, locks and changes threads. A thread is only ever found under its tenant."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, claims: Claims) -> None:
         self._connection = connection
+        self._claims = claims
 
     async def create(self, tenant: str, thread: Thread, now: datetime, version: int = 1) -> ThreadRow | None:
         """The new row, locked, or None if the id is taken."""
         body = dump(replace(thread, create_time=thread.create_time or now))
-        rows = await self._connection.fetch(
-            "INSERT INTO threads (tenant, thread_id, project, version, last_position, update_time, body)"
-            f" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING {_COLUMNS}",
-            *(tenant, thread.thread_id, thread.project, version, thread.last_position),
-            *((thread.update_time or now).isoformat(), json.dumps(body)),
-        )
-        return _row(rows[0]) if rows else None
+        while not (
+            rows := await self._connection.fetch(
+                "INSERT INTO threads (tenant, thread_id, project, project_marker, version, last_position, update_time,"
+                f" body) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING {_COLUMNS}",
+                *(tenant, thread.thread_id, thread.project, project_marker(tenant, thread.project)),
+                *(version, thread.last_position, (thread.update_time or now).isoformat(), json.dumps(body)),
+            )
+        ):
+            if await self._claims.wait(_NAMED, tenant, thread.thread_id):
+                return None
+        self._claims.created(rows[0][0], version)
+        return _row(rows[0])
 
     async def find(self, tenant: str, thread_id: str) -> ThreadRow | None:
-        sql = f"SELECT {_COLUMNS} FROM threads WHERE tenant = ? AND thread_id = ?"
+        sql = f"SELECT {_COLUMNS} FROM threads WHERE {_NAMED} AND hidden = 0"
         rows = await self._connection.fetch(sql, tenant, thread_id)
         return _row(rows[0]) if rows else None
 
@@ -57,11 +64,13 @@ class Threads:
 
     async def lock(self, tenant: str, thread_id: str) -> ThreadRow:
         """Wait for the thread's other writers, and start its next version."""
-        sql = f"UPDATE threads SET version = version + 1 WHERE tenant = ? AND thread_id = ? RETURNING {_COLUMNS}"
-        rows = await self._connection.fetch(sql, tenant, thread_id)
-        if not rows:
-            raise thread_not_found(thread_id)
-        return _row(rows[0])
+        sql = f"UPDATE threads SET version = version + 1 WHERE {_NAMED} AND claim = '' RETURNING {_COLUMNS}"
+        while not (rows := await self._connection.fetch(sql, tenant, thread_id)):
+            if not await self._claims.wait(_NAMED, tenant, thread_id):
+                raise thread_not_found(thread_id)
+        row = _row(rows[0])
+        self._claims.locked(row.key, row.version)
+        return row
 
     async def advance(self, row: ThreadRow, last_position: int, now: datetime) -> Thread:
         sql = "UPDATE threads SET last_position = ?, update_time = ? WHERE key = ?"
@@ -71,16 +80,12 @@ class Threads:
     async def page(self, tenant: str, project: str | None, before_key: int | None, limit: int) -> list[ThreadRow]:
         """Newest first. A `project` of None is any."""
         where, args = ("", ()) if project is None else (" AND project = ?", (project,))
-        sql = f"SELECT {_COLUMNS} FROM threads WHERE tenant = ? AND key < ?{where} ORDER BY key DESC LIMIT ?"
+        sql = f"SELECT {_COLUMNS} FROM threads WHERE tenant = ? AND hidden = 0 AND key < ?{where} ORDER BY key DESC LIMIT ?"
         return list(map(_row, await self._connection.fetch(sql, tenant, before_key or 2**62, *args, limit)))
 
     async def delete(self, row: ThreadRow) -> None:
-        """With everything that belongs to it."""
-        await self._connection.text_index.delete(row.key, 0, row.thread.last_position)
-        await Blobs(self._connection).release(row.key, 0, row.thread.last_position)
-        for table in ("items", "records", "keys"):
-            await self._connection.execute(f"DELETE FROM {table} WHERE thread_key = ?", row.key)
-        await self._connection.execute("DELETE FROM threads WHERE key = ?", row.key)
+        """Remove a locked thread with everything that belongs to it: in steps, of which the first hides it."""
+        await self._claims.delete(row.key)
 
 
 def _row(row: Row) -> ThreadRow:

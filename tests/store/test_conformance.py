@@ -114,7 +114,7 @@ async def test_the_index_keeps_to_one_thread_and_to_what_is_shown(store, require
         await tx.connection.text_index.delete(key, 4, 4)
         await tx.connection.text_index.put(key, [(3, query_hashes("replaced"))])
         fork = (await tx.threads.create("t", Thread("fork"), NOW)).key
-        await tx.items.copy(key, fork, 1)
+        await tx.items.copy(key, fork, 1, 1)
     assert await match(store, key, "needle", require_all, kinds=[Kind.USER_MESSAGE], limit=1) == [1]
     found = [await match(store, thread, "needle", require_all) for thread in (key, other, fork)]
     assert found == [[2, 1], [1], [1]] and await match(store, key, "replaced", require_all) == [3]

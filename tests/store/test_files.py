@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from handoff_service.store import open_store, sqlite
+from handoff_service.store import open_store
+from handoff_service.store.sqlite import lock_file
 from handoff_service.usecases.threads.backup import back_up
 from tests.support.service import command, fails, handoff_command, running, user
 
@@ -108,7 +109,7 @@ async def test_a_write_waits_for_its_turn_among_processes_by_whatever_name(tmp_p
         with (tmp_path / "x.db-lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with monkeypatch.context() as patch, fails("STORE_UNAVAILABLE", "another Handoff process"):
-                patch.setattr(sqlite, "TURN_SECONDS", 0.1)
+                patch.setattr(lock_file, "TURN_SECONDS", 0.1)
                 await api.CreateThread(thread_id="a")
             waiting = asyncio.create_task(api.CreateThread(thread_id="a"))
             assert not (await api.ListThreads())["threads"]

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import anyio
 
-from handoff_service.core.limits import Limits
 from handoff_service.core.text import compact_json, one_line
 from handoff_service.core.thread.items import Attachment, Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
-from handoff_service.store import Tx
+from handoff_service.store import Tx, bulk
 from handoff_service.store.items import ItemRow
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import SOURCES, ImportedSource
+from handoff_service.store.records import RawRecord
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
@@ -31,6 +31,7 @@ from handoff_service.usecases.threads.manage import MAX_TITLE_CHARS, checked_tit
 _REPORT_SECONDS = 0.25
 _READING_SHARE = 0.8
 _MOST_CANDIDATES = 50
+_OPENING_BYTES = 32
 _OUTCOME = attrgetter("status", "output", "exit_code")
 
 
@@ -77,12 +78,12 @@ async def _receive_and_store(
     limits = service.settings.limits
     reading = progress.stage(0, _READING_SHARE)
     with scratch_space(), scratch_path() as path, closing(Spool(limits, progress)) as spool:
-        request = await _receive(chunks, path, limits)
+        request = await _receive(service, caller, chunks, path)
         if await anyio.to_thread.run_sync(is_export, path, limits):
             named = Thread(request.thread_id, request.title, request.project)
             thread, added = await restore_export(service, caller, path, spool, reading, named)
             return Imported(1.0, thread.thread_id, "handoff", added, last_position=thread.last_position)
-        staged = await anyio.to_thread.run_sync(stage_log, path, spool, limits, reading)
+        staged = await bulk.run(stage_log, path, spool, limits, reading)
         async with service.store.write() as tx:
             row = await _destination(tx, caller, request, staged, spool)
             surprises = await _surprises(tx, caller, request, row, staged, spool)
@@ -91,14 +92,21 @@ async def _receive_and_store(
     return replace(imported, warnings=(*imported.warnings, *surprises))
 
 
-async def _receive(chunks: AsyncIterator[ImportChunk], path: Path, limits: Limits) -> ImportChunk:
-    first, size = None, 0
+async def _receive(service: Service, caller: Caller, chunks: AsyncIterator[ImportChunk], path: Path) -> ImportChunk:
+    """A thread that is named must exist, unless the file is an export. Its opening is enough to tell."""
+    first, size, opening, limits = None, 0, 0, service.settings.limits
     with path.open("wb") as file:
         async for message in chunks:
             first = first or replace(message, chunk=b"", title=checked_title(message.title))
             size += len(message.chunk)
             limits.check("log_bytes", size, "the log's size in bytes")
             await anyio.to_thread.run_sync(file.write, message.chunk)
+            if first.thread_id and opening < _OPENING_BYTES:
+                opening += len(message.chunk.translate(None, b" \t\r\n\0"))
+                file.flush()
+                if opening >= _OPENING_BYTES and not await anyio.to_thread.run_sync(is_export, path, limits):
+                    async with service.store.read(snapshot=False) as tx:
+                        await tx.threads.get(caller.tenant, first.thread_id)
     return first or ImportChunk()
 
 
@@ -163,6 +171,7 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
     if source is None or not source.tip_id:
         return source is not None
     async for page in spool.pages():
+        await tx.claims.pause()
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in page.items])
         for item in page.items:
             head = known.get(item.item_id)
@@ -189,17 +198,22 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     tx, row, info = writer.tx, writer.row, staged.info
     source = await tx.records.get(SOURCES, row.key, _source_id(staged))
     # A session's log that lacks the last item imported from it is on another branch, or is an older copy.
-    parted = bool(staged.provider_thread_id and source and source.tip_id and not await _holds(spool, source.tip_id))
+    tip_id = source.tip_id if source and staged.provider_thread_id else ""
+    parted = bool(tip_id) and not await _holds(tx, spool, tip_id)
     added = updated = rolled_back = last_shared = 0
+    # Changes to what is stored cannot be hidden from readers, so they wait for the last step.
+    changed: list[PackedItem] = []
+    changed_records: list[RawRecord] = []
     async for page in spool.pages(progress.stage(_READING_SHARE, 1)):
+        await tx.claims.pause()
         items = [item for item in page.items if page.echoes.get(item.item_id) != row.thread.thread_id]
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in items])
-        changed = []
+        new = []
         for item in items:
             head = known.get(item.item_id)
             if head is None or (head.undone and parted):
                 added += 1
-                changed.append(item._replace(position=head.position if head else 0))
+                (changed if head else new).append(item._replace(position=head.position if head else 0))
                 continue
             last_shared = head.position
             rolled_back += bool(head.undone)
@@ -207,8 +221,10 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
             if head.fingerprint != item.fingerprint and not (reopens or head.undone or head.pruned):
                 updated += 1
                 changed.append(item._replace(position=head.position))
-        await writer.put_items(changed)
-        await tx.records.put_raw(row.key, page.records)
+        await writer.put_items(new)
+        changed_records += await tx.records.add_raw(row.key, page.records)
+    await writer.put_items(changed)
+    await tx.records.put_raw(row.key, changed_records)
 
     warnings, rewound = list(info.warnings), []
     if rolled_back:
@@ -245,8 +261,12 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     )
 
 
-async def _holds(spool: Spool, item_id: str) -> bool:
-    return any([any(item.item_id == item_id for item in page.items) async for page in spool.pages()])
+async def _holds(tx: Tx, spool: Spool, item_id: str) -> bool:
+    async for page in spool.pages():
+        await tx.claims.pause()
+        if any(item.item_id == item_id for item in page.items):
+            return True
+    return False
 
 
 async def _left_behind(writer: ThreadWriter, staged: Staged, last_shared: int) -> list[int]:

@@ -7,15 +7,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import anyio
-
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.identifiers import check_identifiers
 from handoff_service.core.limits import Limits
 from handoff_service.core.serialise import RecordError, load
 from handoff_service.core.thread.model import Thread
 from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
-from handoff_service.store import Tx
+from handoff_service.store import Tx, bulk
+from handoff_service.store.database import Access
 from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.staging import Spool
@@ -44,7 +43,7 @@ async def restore_export(
     service: Service, caller: Caller, path: Path, spool: Spool, report: Callable[[float], None], named: Thread
 ) -> tuple[Thread, int]:
     """The thread, with whichever of an id, project and title `named` gives, and the number of items added."""
-    thread, version = await anyio.to_thread.run_sync(_stage, path, spool, service.settings.limits, report)
+    thread, version = await bulk.run(_stage, path, spool, service.settings.limits, report)
     thread = replace(
         thread,
         thread_id=named.thread_id or thread.thread_id,
@@ -52,17 +51,18 @@ async def restore_export(
         title=named.title or thread.title,
     )
     async with service.store.write() as tx:
-        row = await tx.threads.create(caller.tenant, thread, now(), version)
-        if row is None:
-            held = await tx.threads.get(caller.tenant, thread.thread_id)
-            if held.thread == thread and await _holds_all(tx, held.key, spool):
-                return thread, 0
-            message = f"thread {thread.thread_id!r} exists and differs: delete it, or name a new thread to restore into"
-            raise HandoffError(Reason.THREAD_EXISTS, message, thread_id=thread.thread_id)
-        async for page in spool.pages():
-            await tx.items.put(row.key, page.items)
-            await tx.records.put_raw(row.key, page.records)
-    return row.thread, spool.item_count
+        if row := await tx.threads.create(caller.tenant, thread, now(), version):
+            async for page in spool.pages():
+                await tx.claims.pause()
+                await tx.items.put(row.key, page.items)
+                await tx.records.put_raw(row.key, page.records)
+            return row.thread, spool.item_count
+    async with service.store.long_read(Access.EXPORT) as tx:
+        held = await tx.threads.get(caller.tenant, thread.thread_id)
+        if held.thread == thread and await _holds_all(tx, held.key, spool):
+            return thread, 0
+    message = f"thread {thread.thread_id!r} exists and differs: delete it, or name a new thread to restore into"
+    raise HandoffError(Reason.THREAD_EXISTS, message, thread_id=thread.thread_id)
 
 
 async def _holds_all(tx: Tx, thread_key: int, spool: Spool) -> bool:

@@ -17,13 +17,14 @@ from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import ProviderTurn
 from handoff_service.core.thread.unnest import Unnester
 from handoff_service.formats.importers import Log, LogInfo, read_file
+from handoff_service.store import bulk
+from handoff_service.store.claims import BATCH_BYTES, BATCH_ROWS
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import TURNS
 from handoff_service.store.records import RawRecord
 from handoff_service.usecases.ingest.writer import packed
 
-_PAGE_BYTES = 4 * MIB
-_PAGE_ROWS = 2_000
+_SPOOLED_BYTES = 8 * MIB
 
 
 @dataclass
@@ -40,6 +41,7 @@ class ImportProgress:
         self.cancelled = True
 
     def check(self) -> None:
+        bulk.pause()
         if self.cancelled:
             raise HandoffError(Reason.CANCELLED, "the call was cancelled")
 
@@ -68,7 +70,7 @@ class Spool:
         self.item_count = 0
         self._limits = limits
         self._progress = progress
-        self._file = tempfile.SpooledTemporaryFile(2 * _PAGE_BYTES)  # noqa: SIM115 - closed by `close`
+        self._file = tempfile.SpooledTemporaryFile(_SPOOLED_BYTES)  # noqa: SIM115 - closed by `close`
         self._page = Page()
         self._page_count = 0
 
@@ -98,7 +100,7 @@ class Spool:
     def _grew(self, size: int) -> None:
         page = self._page
         page.size += size
-        if page.size > _PAGE_BYTES or len(page.items) + len(page.records) >= _PAGE_ROWS:
+        if page.size > BATCH_BYTES or len(page.items) + len(page.records) >= BATCH_ROWS:
             pickle.dump(page, self._file, pickle.HIGHEST_PROTOCOL)
             self._page, self._page_count = Page(), self._page_count + 1
 

@@ -51,7 +51,7 @@ async def prune_thread(service: Service, caller: Caller, request: PruneThread) -
             return foreseen
         files = await archive(tx, caller, row, settings.archive_folder) if settings.archive_folder else ()
 
-    async with service.store.write() as tx:
+    async with service.store.write(deleting=True) as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
         # A summary that is still there has the items that were archived, since any change to them drops it.
         summaries = Summaries(tx.records, row.key)
@@ -65,6 +65,8 @@ async def prune_thread(service: Service, caller: Caller, request: PruneThread) -
         starts = [summary.first_position for summary in due]
         await summaries.change(put=[replace(it, pruned=True) for it in await summaries.all() if it.covers_any(starts)])
     service.forget(row.key)
+    service.forget(row.key)
+    await service.store.scrub(0, thorough=not service.jobs.enabled)
     return replace(pruned, archive_files=files)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.store.location import file_of
-from handoff_service.store.sqlite_file import beside, copy_database
+from handoff_service.store.sqlite.file import beside, copy_database
 
 
 def back_up(location: str, target: Path, *, overwrite: bool) -> int:

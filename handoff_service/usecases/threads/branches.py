@@ -10,6 +10,8 @@ from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import Run, RunStatus, Thread
 from handoff_service.store import Tx
+from handoff_service.store.claims import BATCH_ROWS, item_batches
+from handoff_service.store.database import batches
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import ORIGIN, REWINDS, RUNS, ForkOrigin
 from handoff_service.store.summaries import Summaries
@@ -78,8 +80,12 @@ async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThr
         fork = await tx.threads.create(caller.tenant, thread, now())
         if fork is None:
             raise thread_exists(thread.thread_id)
-        await tx.items.copy(parent.key, fork.key, position)
-        await tx.records.put(RUNS, fork.key, *runs)
+        async for batch in item_batches(tx.connection, parent.key, 0, position):
+            await tx.claims.pause()
+            await tx.items.copy(parent.key, fork.key, *batch)
+        for some_runs in batches(runs, BATCH_ROWS):
+            await tx.claims.pause()
+            await tx.records.put(RUNS, fork.key, *some_runs)
         await Summaries(tx.records, parent.key).copy_to(fork.key, position)
         await tx.records.put(ORIGIN, fork.key, ForkOrigin(str(parent.thread.create_time)))
         return await idempotency.keep(tx, parent.key, OneThread(fork.thread))
@@ -147,7 +153,8 @@ async def _cut(tx: Tx, row: ThreadRow, run_id: str, position: int | None) -> tup
         raise invalid("give run_id or position, not both")
     if position is not None and position > last:
         raise invalid(f"position {position} is past the end of the thread: use 0 to {last}")
-    runs, spans = await tx.records.all(RUNS, row.key), await tx.items.run_positions(row.key)
+    runs = await tx.records.all(RUNS, row.key)
+    spans = await tx.items.run_positions(row.key) if runs and (run_id or position is not None) else {}
     if run_id:
         count = next((n for n, run in enumerate(runs, 1) if run.run_id == run_id), 0)
         if not count:

@@ -6,16 +6,18 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain, repeat
 from typing import IO
 
 import anyio
 
 from handoff_service.core.limits import MIB
 from handoff_service.core.serialise import dump
-from handoff_service.core.text import compact_json, one_line
+from handoff_service.core.text import compact_json, one_line, printable
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item
 from handoff_service.core.thread.projection import describe, reference, shown_text
-from handoff_service.store import Tx
+from handoff_service.store import Tx, bulk
+from handoff_service.store.database import Access
 from handoff_service.store.items import ItemRow
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_space
@@ -57,7 +59,7 @@ class ExportedItem:
 async def export_thread(service: Service, caller: Caller, request: ExportThread) -> AsyncIterator[Chunk]:
     """The export is written out first, so that a slow reader does not hold a transaction open."""
     with scratch_space(), tempfile.SpooledTemporaryFile(8 * MIB) as file:
-        async with service.store.read() as tx:
+        async with service.store.long_read(Access.EXPORT) as tx:
             await write_export(tx, await tx.threads.get(caller.tenant, request.thread_id), request.format, file)
         file.seek(0)
         while chunk := await anyio.to_thread.run_sync(file.read, MIB):
@@ -66,7 +68,7 @@ async def export_thread(service: Service, caller: Caller, request: ExportThread)
 
 async def write_export(tx: Tx, row: ThreadRow, format: ExportFormat, file: IO[bytes]) -> None:
     async for pieces in _json(tx, row) if format is ExportFormat.JSON else _markdown(tx, row):
-        await anyio.to_thread.run_sync(file.writelines, map(str.encode, pieces))
+        await bulk.run(file.writelines, map(str.encode, bulk.paced(pieces)))
 
 
 async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
@@ -84,7 +86,7 @@ async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     separator = "\n"
     async for records in tx.records.all_raw(row.key):
         lines = (compact_json({"shelf": record.shelf, "value": json.loads(record.body)}) for record in records)
-        yield [separator, ",\n".join(lines)]
+        yield chain.from_iterable(zip(chain([separator], repeat(",\n")), lines, strict=False))
         separator = ",\n"
     yield ["\n]}\n"]
 
@@ -121,6 +123,6 @@ async def _pages_with_data(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[I
 
 
 def _fenced(text: str) -> str:
-    """In a fence longer than any in the text, so that none of it is read as Markdown or HTML."""
+    """In a fence longer than any in the text, so that none of it is read as Markdown or HTML, nor by a terminal."""
     fence = "`" * max([3, *(len(run) + 1 for run in _BACKTICKS.findall(text))])
-    return f"{fence}text\n{text}\n{fence}\n"
+    return f"{fence}text\n{printable(text)}\n{fence}\n"

@@ -20,6 +20,7 @@ from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Serv
 
 MAX_TITLE_CHARS = 500
 _LISTED_RUNS = 50
+_SCRUB_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,10 +122,11 @@ async def list_items(service: Service, caller: Caller, request: ListItems) -> It
 
 
 async def delete_thread(service: Service, caller: Caller, request: NamedThread) -> None:
-    async with service.store.write() as tx:
+    async with service.store.write(deleting=True) as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
         await tx.threads.delete(row)
     service.forget(row.key)
+    await service.store.scrub(_SCRUB_SECONDS, thorough=not service.jobs.enabled)  # a server's timer does the rest
     if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
         await anyio.to_thread.run_sync(remove_handoff_files, request.thread_id)
 

@@ -4,26 +4,27 @@ No error repeats the URL or the driver's words about it: a password that is not 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 import asyncpg
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store import postgres_index
 from handoff_service.store.database import Access, Database, Row
 from handoff_service.store.migrations import MIGRATIONS_TABLE
-from handoff_service.store.pool import Pool
+from handoff_service.store.pool import READERS, Pool
+from handoff_service.store.postgres import index
 
-_WRITERS = _READERS = 8
+_WRITERS = 8
 _ANSWER_SECONDS = 5
 _SCHEMA_WORDS = {
     "serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "blob": "BYTEA",
     "find_in_body": "position(? IN body)",
-    "create_text_index": postgres_index.CREATE,
+    "create_text_index": index.CREATE,
+    "add_markers": ";".join(index.ADD_MARKERS),
     # Statistics would say that a thread which is newer than they are has one row, and then any index looks as good.
     "tune_planner": ";".join(
         f"ALTER TABLE {table} ALTER thread_key SET STATISTICS 0" for table in ("items", "item_index", "records")
@@ -42,19 +43,21 @@ _SESSION = """
     SET enable_seqscan = off; SET jit = off; SET random_page_cost = 1.1; SET plan_cache_mode = force_custom_plan;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
 _BEGIN = {
-    Access.SNAPSHOT: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    Access.WRITE: "BEGIN ISOLATION LEVEL READ COMMITTED",
+    **dict.fromkeys((Access.SNAPSHOT, Access.SEARCH, Access.EXPORT), "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
+    **dict.fromkeys((Access.WRITE, Access.DELETE), "BEGIN ISOLATION LEVEL READ COMMITTED"),
 }
 _OUR_FAULTS = ("21", "22", "23", "42", "54")
 """The classes of SQLSTATE that blame the statement, which a retry cannot help."""
 
 
 class _Connection:
+    """A `Driver`."""
+
     now_ms = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     shared_lock, exclusive_lock = "FOR KEY SHARE", "FOR UPDATE"
 
     def __init__(self, url: str) -> None:
-        self.text_index = postgres_index.PostgresTextIndex(self)
+        self.text_index = index.PostgresTextIndex(self)
         self._url = url
         self._raw: Any = None
 
@@ -97,11 +100,19 @@ class _Connection:
                 await self._raw.close(timeout=_ANSWER_SECONDS)
 
 
-@asynccontextmanager
-async def open_postgres(url: str) -> AsyncIterator[Database]:
-    writers, readers = ([_Connection(url) for _ in range(count)] for count in (_WRITERS, _READERS))
-    async with aclosing(Pool(_SCHEMA_WORDS, writers, readers)) as pool:
-        yield pool
+class _Postgres(Pool):
+    """A `Database`. Deleted rows leave its files when it vacuums them, which it does by itself."""
+
+    def __init__(self, url: str) -> None:
+        writers, readers = ([_Connection(url) for _ in range(count)] for count in (_WRITERS, READERS))
+        super().__init__(_SCHEMA_WORDS, writers, readers)
+
+    async def scrub(self, seconds: float, *, thorough: bool) -> bool:
+        return True
+
+
+def open_postgres(url: str) -> AbstractAsyncContextManager[Database]:
+    return aclosing(_Postgres(url))
 
 
 async def _connect(url: str) -> Any:
@@ -166,6 +177,8 @@ def _failure(error: Any) -> Exception:
     state = getattr(error, "sqlstate", None) or ""
     if isinstance(error, asyncpg.DiskFullError):
         return HandoffError(Reason.STORE_FULL, "PostgreSQL's disk is full: free some space and retry")
+    if isinstance(error, asyncpg.DataCorruptedError | asyncpg.IndexCorruptedError):
+        return HandoffError(Reason.STORE_DAMAGED, "PostgreSQL's data is damaged: see its log, and restore a backup")
     if isinstance(error, asyncpg.DuplicateTableError | asyncpg.InvalidSchemaNameError):
         message = f"PostgreSQL says {error.message}: give Handoff a database or a schema of its own"
         return HandoffError(Reason.BAD_CONFIG, message)

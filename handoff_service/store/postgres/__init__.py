@@ -1,0 +1,1 @@
+"""What is particular to PostgreSQL: its connections and its text index."""
