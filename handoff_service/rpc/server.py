@@ -19,6 +19,7 @@ from handoff_service.rpc.metrics import Metrics
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sockets import bind
 from handoff_service.usecases.common.service import Service
+from handoff_service.usecases.threads.housekeeping import keep_house
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +45,12 @@ async def serving(service: Service) -> AsyncIterator[str]:
         await health.refresh()
         address = bind(server, address, settings.tls)
         await server.start()
-        polling = asyncio.create_task(health.poll())
+        timers = [asyncio.create_task(health.poll()), asyncio.create_task(keep_house(service))]
         try:
             yield str(address)
         finally:
-            polling.cancel()
+            for timer in timers:
+                timer.cancel()
             await health.stop()
             await server.stop(settings.shutdown_seconds)
-            await asyncio.wait([polling])
+            await asyncio.wait(timers)

@@ -41,6 +41,14 @@ class Place(NamedTuple):
     position: int
 
 
+class Project(NamedTuple):
+    """The threads of a project, other than the one whose key is `but`."""
+
+    tenant: str
+    name: str
+    but: int
+
+
 class TextIndex(Protocol):
     """Items by their terms. Terms are unsigned 32-bit hashes, so the index holds no readable text."""
 
@@ -58,9 +66,9 @@ class TextIndex(Protocol):
         """Positions of items of `kinds` that are not undone, best first: rarer terms and shorter items rank higher."""
 
     async def match_project(
-        self, tenant: str, project: str, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
+        self, project: Project, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
     ) -> list[Place]:
-        """As `match`, in all the threads of a project."""
+        """As `match`, in many threads."""
 
 
 class Connection(Protocol):

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import accumulate, starmap
 from typing import NamedTuple
 
 from handoff_service.core.serialise import load
@@ -12,7 +13,7 @@ from handoff_service.core.thread.meta import Size, StoredItemMeta
 from handoff_service.store import bulk
 from handoff_service.store.blobs import Blobs
 from handoff_service.store.claims import SHOWN_ITEM
-from handoff_service.store.database import Connection, Row, batches, marks
+from handoff_service.store.database import Connection, Place, Row, batches, marks
 from handoff_service.store.packing import PackedItem, unpack
 
 SMALL_BODY_BYTES = 256 * 1024
@@ -148,6 +149,21 @@ class Items:
             )
         small = sum(len(row[0]) for row in rows) <= SMALL_BODY_BYTES
         return _unpack_all(rows) if small else await bulk.run(_unpack_all, rows)
+
+    async def load_across(self, places: Sequence[Place], most_bytes: int) -> list[tuple[Place, Item]]:
+        """In the order given, a few items of many threads: the leading ones that fit in `most_bytes`."""
+
+        async def select(columns: str, wanted: Sequence[Place]) -> Sequence[Row]:
+            rows = ",".join(f"({n}, {place.thread_key:d}, {place.position:d})" for n, place in enumerate(wanted))
+            return await self._connection.fetch(
+                f"WITH wanted (n, k, p) AS (VALUES {rows})"
+                f" SELECT {columns} FROM wanted CROSS JOIN items WHERE thread_key = k AND position = p ORDER BY n"
+            )
+
+        sizes = accumulate(row[0] for row in await select("length(body)", places))
+        places = places[: max(1, sum(size <= most_bytes for size in sizes))]
+        rows = await select("body, position, item_id, run_id, provider_thread_id", places)
+        return await bulk.run(lambda: list(zip(places, starmap(unpack, bulk.paced(rows)), strict=True)))
 
     async def changes(self, thread_key: int, since_version: int) -> AsyncIterator[dict[int, StoredItemMeta | None]]:
         """Pages of the metadata that changed after a version, by position. None stands for one that no view shows."""

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from handoff_service.core.summaries.coverage import Summary, outermost
+from handoff_service.store.database import Connection, Project
 from handoff_service.store.record_types import INNER, REPLIES, SUMMARIES, StoredSummary
 from handoff_service.store.records import Records
 
 
 class Summaries:
-    """Of one thread, which must be locked for a write."""
+    """The summaries of one thread, which must be locked for a write."""
 
     def __init__(self, records: Records, thread_key: int) -> None:
         self._records = records
@@ -49,3 +50,21 @@ class Summaries:
         replies = await self._records.all(REPLIES, self._key)
         keys = [it.key for it in replies if it.first_position <= last and it.last_position >= first]
         await self._records.delete(REPLIES, self._key, keys)
+
+
+async def summaries_in(connection: Connection, project: Project, threads: int) -> list[tuple[str, Summary]]:
+    """The summaries that hold in that many of a project's newest threads, each with its thread's id."""
+    rows = await connection.fetch(
+        "SELECT thread_id, body FROM (SELECT key AS newest, thread_id FROM threads"
+        " WHERE tenant = ? AND project = ? AND key + 0 != ? AND hidden = 0 ORDER BY key DESC LIMIT ?) t"
+        " CROSS JOIN records WHERE thread_key = newest AND shelf = ? AND topic = '' ORDER BY newest DESC, sequence",
+        *(*project, threads, SUMMARIES.name),
+    )
+    return [(thread_id, SUMMARIES.parse(body).summary) for thread_id, body in rows]
+
+
+async def threads_with_summaries(connection: Connection) -> list[tuple[str, str]]:
+    """The tenant and id of every thread that has a summary."""
+    summarised = "EXISTS (SELECT 1 FROM records WHERE thread_key = threads.key AND shelf = ?)"
+    sql = f"SELECT tenant, thread_id FROM threads WHERE hidden = 0 AND {summarised} ORDER BY key"
+    return [(row[0], row[1]) for row in await connection.fetch(sql, SUMMARIES.name)]

@@ -1,6 +1,7 @@
 """The threads table."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import dump, load
 from handoff_service.core.thread.model import Thread
 from handoff_service.store.claims import Claims
-from handoff_service.store.database import Connection, Row, project_marker
+from handoff_service.store.database import Connection, Row, batches, marks, project_marker
 
 _COLUMNS = "key, version, thread_id, project, last_position, update_time, body"
 _NAMED = "tenant = ? AND thread_id = ?"
@@ -80,8 +81,17 @@ class Threads:
     async def page(self, tenant: str, project: str | None, before_key: int | None, limit: int) -> list[ThreadRow]:
         """Newest first. A `project` of None is any."""
         where, args = ("", ()) if project is None else (" AND project = ?", (project,))
-        sql = f"SELECT {_COLUMNS} FROM threads WHERE tenant = ? AND hidden = 0 AND key < ?{where} ORDER BY key DESC LIMIT ?"
+        where = f"tenant = ? AND hidden = 0 AND key < ?{where}"
+        sql = f"SELECT {_COLUMNS} FROM threads WHERE {where} ORDER BY key DESC LIMIT ?"
         return list(map(_row, await self._connection.fetch(sql, tenant, before_key or 2**62, *args, limit)))
+
+    async def erase_versions(self, keys: Sequence[int]) -> dict[int, int]:
+        """For each of these threads that exists, its version when an item was last erased from it, or zero."""
+        found: dict[int, int] = {}
+        for batch in batches(keys):
+            sql = f"SELECT key, erase_version FROM threads WHERE key IN ({marks(batch)}) AND hidden = 0"
+            found |= {row[0]: row[1] for row in await self._connection.fetch(sql, *batch)}
+        return found
 
     async def delete(self, row: ThreadRow) -> None:
         """Remove a locked thread with everything that belongs to it: in steps, of which the first hides it."""

@@ -7,7 +7,7 @@ and one of its project, and every query asks for one of them, so that it skips t
 from collections.abc import Sequence
 
 from handoff_service.store.claims import SHOWN_ITEM
-from handoff_service.store.database import PROJECT_CANDIDATES, Connection, Place, project_marker
+from handoff_service.store.database import PROJECT_CANDIDATES, Connection, Place, Project, project_marker
 
 _THREAD_MARKERS = 2**32
 """A thread's marker is this plus its key, above every term. A project's is negative."""
@@ -39,7 +39,7 @@ _WITH_ANY = """
         GREATEST(LN((GREATEST(items - holders, 0) + 0.5) / (holders + 0.5)), 1e-6) / (1.3 + 0.9 * size / usual_size)
     )::float4 AS score
     FROM hits, searched GROUP BY thread_key, position"""
-# `OFFSET 0` holds the planner to this order of work: the index by term first, and no more look-ups than the limit needs.
+# `OFFSET 0` holds the planner to this order of work: the index by term first, and only the look-ups that are needed.
 _HOLDING = "SELECT * FROM (SELECT thread_key, position, size FROM item_index WHERE terms @> {} OFFSET 0) found {}"
 _BEST = "score DESC, thread_key DESC, position DESC"
 _SHOWN = f"""
@@ -48,8 +48,8 @@ _SHOWN = f"""
     WHERE (SELECT undone = 0 AND kind = ANY(string_to_array(?, ' ')) FROM items
         WHERE thread_key = ranked.thread_key AND position = ranked.position) AND {{}}
     ORDER BY {_BEST} LIMIT ?"""
-_IN_PROJECT = """(SELECT tenant = ? AND project = ? AND hidden = 0 AND (claim = '' OR position <= last_position)
-    FROM threads WHERE key = thread_key)"""
+_IN_PROJECT = """(SELECT tenant = ? AND project = ? AND key != ? AND hidden = 0
+    AND (claim = '' OR position <= last_position) FROM threads WHERE key = thread_key)"""
 
 
 class PostgresTextIndex:
@@ -85,11 +85,13 @@ class PostgresTextIndex:
         return [place.position for place in found]
 
     async def match_project(
-        self, tenant: str, project: str, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
+        self, project: Project, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
     ) -> list[Place]:
         newest = f"ORDER BY thread_key DESC, position DESC LIMIT {PROJECT_CANDIDATES}"
-        scored = _scored(-project_marker(tenant, project), require_all, str(2 * PROJECT_CANDIDATES), newest)
-        return await self._ranked(scored, terms, (_IN_PROJECT, tenant, project), kinds, limit)
+        scored = _scored(
+            -project_marker(project.tenant, project.name), require_all, str(2 * PROJECT_CANDIDATES), newest
+        )
+        return await self._ranked(scored, terms, (_IN_PROJECT, *project), kinds, limit)
 
     async def _ranked(
         self,

@@ -8,7 +8,15 @@ import json
 from collections.abc import Sequence
 from math import log
 
-from handoff_service.store.database import PROJECT_CANDIDATES, Connection, Place, batches, marks, project_marker
+from handoff_service.store.database import (
+    PROJECT_CANDIDATES,
+    Connection,
+    Place,
+    Project,
+    batches,
+    marks,
+    project_marker,
+)
 
 CREATE = "CREATE VIRTUAL TABLE item_index USING fts5(terms, tokenize='ascii')"
 ADD_MARKERS = (
@@ -70,11 +78,11 @@ class SqliteTextIndex:
         return [place.position for place in found]
 
     async def match_project(
-        self, tenant: str, project: str, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
+        self, project: Project, terms: Sequence[int], *, require_all: bool, kinds: Sequence[str], limit: int
     ) -> list[Place]:
-        queries = _queries(f"p{project_marker(tenant, project)}", terms, require_all)
+        queries = _queries(f"p{project_marker(project.tenant, project.name)}", terms, require_all)
         weights = await self._weights(queries, str(2 * PROJECT_CANDIDATES), PROJECT_CANDIDATES)
-        where = ("+tenant = ? AND +project = ?", tenant, project)
+        where = ("+tenant = ? AND +project = ? AND t.key != ?", *project)
         return await self._ranked(weights, PROJECT_CANDIDATES, where, kinds, limit)
 
     async def _weights(self, queries: list[str], size: str, most: int) -> dict[str, float]:
@@ -88,7 +96,12 @@ class SqliteTextIndex:
         }
 
     async def _ranked(
-        self, weights: dict[str, float], most: int, where: tuple[str, ...], kinds: Sequence[str], limit: int
+        self,
+        weights: dict[str, float],
+        most: int,
+        where: tuple[str, *tuple[object, ...]],
+        kinds: Sequence[str],
+        limit: int,
     ) -> list[Place]:
         if not weights or not kinds:
             return []

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Hashable
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from cachetools import LRUCache
 
@@ -32,6 +32,9 @@ class ThreadCache(Generic[V]):
 
     def put(self, key: _Key, value: V, weight: int) -> None:
         self._values[key] = (value, weight)
+
+    def threads(self) -> set[int]:
+        return {cast(int, key[0]) for key in self._values}
 
     def forget(self, thread_key: int) -> None:
         for key in [key for key in self._values if key[0] == thread_key]:
@@ -75,6 +78,9 @@ class MetaCache:
         if latest is None or latest.version < row.version:
             self._snapshots.put((row.key,), _Snapshot(row.version, metas, weight), weight + _META_BYTES)
         return metas
+
+    def threads(self) -> set[int]:
+        return self._snapshots.threads()
 
     def forget(self, thread_key: int) -> None:
         self._snapshots.forget(thread_key)

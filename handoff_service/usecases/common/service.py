@@ -2,12 +2,13 @@
 
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
 from handoff_service.config import Settings
+from handoff_service.core.errors import HandoffError
 from handoff_service.core.read.readable import Readable
 from handoff_service.core.thread.items import Item
 from handoff_service.store import Store, open_store
@@ -51,6 +52,10 @@ class Service:
         )
         self.large_items: ThreadCache[tuple[Item, Readable]] = ThreadCache(settings.cache_bytes // 4)
 
+    def cached_threads(self) -> set[int]:
+        """The keys of the threads of which this process has anything cached."""
+        return self.cache.threads() | self.contexts.threads() | self.large_items.threads()
+
     def forget(self, thread_key: int) -> None:
         """Drop all that this process has cached of a thread, once some of its text was deleted."""
         for cache in (self.cache, self.contexts, self.large_items):
@@ -61,6 +66,9 @@ class Service:
 async def open_service(settings: Settings, *, background: bool = False) -> AsyncIterator[Service]:
     """Only a server, which outlives its calls, should run `background` jobs."""
     async with open_store(settings.database) as store:
+        if not background:  # a server does this on its timer
+            with suppress(HandoffError):
+                await store.undo_abandoned()
         jobs = Jobs(store, enabled=background)
         try:
             yield Service(store, settings, jobs)

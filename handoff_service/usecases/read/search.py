@@ -1,8 +1,7 @@
 """Searching a stored thread: fetches the candidates that the index proposes, for the core to rank."""
 
 from collections.abc import Sequence
-
-import anyio
+from itertools import groupby
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB
@@ -17,15 +16,20 @@ from handoff_service.core.read.ranking import (
 )
 from handoff_service.core.read.snippets import Closeness
 from handoff_service.core.thread.items import Item, Kind
-from handoff_service.store import Tx
+from handoff_service.store import Tx, bulk
+from handoff_service.store.database import Access, Place, Project
 from handoff_service.store.items import within_bytes
+from handoff_service.store.summaries import summaries_in
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.notes import searchable_notes
 from handoff_service.usecases.summaries.stored import summary_blocks
 
 _LOADED_BYTES = 16 * MIB
-_PROJECT_THREADS = 200
+_PROJECT_CANDIDATES = 100
+_SUMMARISED_THREADS = 200
+"""Summaries are in no index, so a project's search reads those of its newest threads alone."""
+
 _SCANNED_BYTES = 4 * MIB
 
 
@@ -40,22 +44,20 @@ async def ranked_hits(service: Service, caller: Caller, request: ThreadSearch, *
             Reason.PERMISSION_DENIED, "a read token searches its own thread only: leave out whole_project"
         )
     ranking = Ranking(request, for_model=for_model)
-    async with service.store.read() as tx:
+    async with service.store.long_read(Access.SEARCH) as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
         if not ranking.matcher.words:
             return Hits(request.thread_id)
         if not request.kinds and not request.role:
             notes = await searchable_notes(tx, caller, row)
             texts = [Item(Kind.SUMMARY, text, item_id=name) for name, text in notes.items()]
-            await _add_unindexed(ranking, row, HitSource.KNOWLEDGE, texts)
+            await _add_unindexed(ranking, row.thread.thread_id, HitSource.KNOWLEDGE, texts)
         await _search_thread(tx, ranking, row)
-        if request.whole_project and row.thread.project:
-            for other in await tx.threads.page(caller.tenant, row.thread.project, None, _PROJECT_THREADS):
-                if other.key != row.key and not ranking.is_full:
-                    await _search_thread(tx, ranking, other)
+        if request.whole_project and row.thread.project and not ranking.is_full:
+            await _search_project(tx, ranking, Project(caller.tenant, row.thread.project, but=row.key))
         if ranking.wants_scan:
             await _scan(tx, ranking, row)
-    return await anyio.to_thread.run_sync(ranking.hits)
+    return await bulk.run(ranking.hits)
 
 
 async def _search_thread(tx: Tx, ranking: Ranking, row: ThreadRow) -> None:
@@ -72,7 +74,34 @@ async def _search_thread(tx: Tx, ranking: Ranking, row: ThreadRow) -> None:
     if Kind.SUMMARY in ranking.kinds:
         blocks = await summary_blocks(tx, row)
         texts = [Item(Kind.SUMMARY, block.text, item_id=name, position=block.first) for name, block in blocks.items()]
-        await _add_unindexed(ranking, row, HitSource.SUMMARY, texts)
+        await _add_unindexed(ranking, row.thread.thread_id, HitSource.SUMMARY, texts)
+
+
+async def _search_project(tx: Tx, ranking: Ranking, project: Project) -> None:
+    """One query of the index covers all the other threads, however many they are."""
+    match, kinds = tx.connection.text_index.match_project, [kind.value for kind in ranking.kinds]
+    terms, loose_terms = sorted(ranking.matcher.terms), sorted(ranking.matcher.loose_terms)
+    full = await match(project, terms, require_all=True, kinds=kinds, limit=_PROJECT_CANDIDATES)
+    full = sorted(full, reverse=True) if ranking.request.newest_first else full
+    await _add_places(tx, ranking, full, Closeness.ALL_TERMS)
+    if ranking.wants_partial:
+        partial = await match(project, loose_terms, require_all=False, kinds=kinds, limit=2 * ranking.limit)
+        await _add_places(tx, ranking, [place for place in partial if place not in full], Closeness.SOME_TERMS)
+    if Kind.SUMMARY in ranking.kinds:
+        summaries = await summaries_in(tx.connection, project, _SUMMARISED_THREADS)
+        for thread_id, its in groupby(summaries, lambda pair: pair[0]):
+            texts = [Item(Kind.SUMMARY, it.text, item_id=it.summary_id, position=it.first_position) for _, it in its]
+            await _add_unindexed(ranking, thread_id, HitSource.SUMMARY, texts)
+
+
+async def _add_places(tx: Tx, ranking: Ranking, places: Sequence[Place], at_least: Closeness) -> None:
+    def add(loaded: list[tuple[Place, Item]]) -> None:
+        for place, item in bulk.paced(loaded):
+            ranking.add(place.thread_id, [item], at_least)
+
+    for batch in (places[: 2 * ranking.limit], places[2 * ranking.limit :]):
+        if batch and not ranking.is_full:
+            await bulk.run(add, await tx.items.load_across(batch, _LOADED_BYTES))
 
 
 async def _add_items(tx: Tx, ranking: Ranking, row: ThreadRow, positions: Sequence[int], at_least: Closeness) -> None:
@@ -85,12 +114,12 @@ async def _add_items(tx: Tx, ranking: Ranking, row: ThreadRow, positions: Sequen
         room -= sum(head.body_bytes for head in heads)
         items = await tx.items.load(row.key, [head.position for head in heads])
         ordered = [items[head.position] for head in heads]
-        await anyio.to_thread.run_sync(ranking.add, row.thread.thread_id, ordered, at_least)
+        await bulk.run(ranking.add, row.thread.thread_id, bulk.paced(ordered), at_least)
 
 
-async def _add_unindexed(ranking: Ranking, row: ThreadRow, source: HitSource, texts: Sequence[Item]) -> None:
+async def _add_unindexed(ranking: Ranking, thread_id: str, source: HitSource, texts: Sequence[Item]) -> None:
     if texts:
-        await anyio.to_thread.run_sync(ranking.add_unindexed, row.thread.thread_id, source, texts)
+        await bulk.run(ranking.add_unindexed, thread_id, source, texts)
 
 
 async def _scan(tx: Tx, ranking: Ranking, row: ThreadRow) -> None:
@@ -98,4 +127,4 @@ async def _scan(tx: Tx, ranking: Ranking, row: ThreadRow) -> None:
     heads = await tx.items.page(row.key, 0, SCANNED_ITEMS, ranking.kinds, from_tail=True)
     heads = within_bytes([h for h in heads[::-1] if not h.pruned and h.body_bytes <= _SCANNED_BYTES], _SCANNED_BYTES)
     items = await tx.items.load(row.key, [head.position for head in heads])
-    await anyio.to_thread.run_sync(ranking.add, row.thread.thread_id, reversed(items.values()), None)
+    await bulk.run(ranking.add, row.thread.thread_id, bulk.paced(reversed(items.values())), None)

@@ -1,24 +1,27 @@
 """Retention: removing the content of old items, and only where a summary stands for them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from handoff_service.config.summaries import RetentionSettings
-from handoff_service.core.errors import invalid
+from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import Limits
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.store import Tx, pruning
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import CUTS
-from handoff_service.store.summaries import Summaries
+from handoff_service.store.summaries import Summaries, threads_with_summaries
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.summaries.archive import archive
 
 _DAY_SECONDS = 86_400
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,21 @@ async def apply_retention(service: Service, caller: Caller, row: ThreadRow) -> N
         summaries = _prunable(await Summaries(tx.records, row.key).all())
     if any(limits.max_thread_bytes is not None or _is_too_old(summary, limits) for summary in summaries):
         await prune_thread(service, caller, PruneThread(row.thread.thread_id))
+
+
+async def apply_retention_everywhere(service: Service) -> None:
+    """For the threads that nobody writes to. One server does it at a time, and one thread's failure stops no other."""
+    async with service.jobs.lease("retention"):
+        async with service.store.read(snapshot=False) as tx:
+            threads = await threads_with_summaries(tx.connection)
+        for tenant, thread_id in threads:
+            try:
+                async with service.store.read(snapshot=False) as tx:
+                    row = await tx.threads.get(tenant, thread_id)
+                await apply_retention(service, Caller(tenant), row)
+            except HandoffError as error:
+                if error.reason is not Reason.THREAD_NOT_FOUND:
+                    logger.warning("retention failed", extra={"reason": error.reason.value})
 
 
 def _prunable(summaries: Sequence[Summary]) -> list[Summary]:
