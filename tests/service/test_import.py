@@ -140,7 +140,7 @@ async def test_an_export_restores_without_loss(api, tmp_path):
         (lambda data: data[:-20], "damaged"),
         (lambda data: data.replace(b'"position":2', b'"position":3'), "item 2 is missing"),
         (lambda data: data.replace(b'"user_message"', b"7"), "kind must be one of"),
-        (lambda data: data.replace(b'"handoff_export":1', b'"handoff_export":2'), "newer release"),
+        (lambda data: data.replace(b'"handoff_export":1', b'"handoff_export":99'), "newer release"),
     ],
 )
 async def test_a_damaged_export_is_refused_whole(api, damage, cause):
