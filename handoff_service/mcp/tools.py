@@ -1,6 +1,7 @@
 """The tools, on the SDK's low-level server, which leaves it to the service to judge their arguments."""
 
 import json
+from base64 import b64encode
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -10,6 +11,7 @@ from mcp.server.stdio import stdio_server
 from mcp.types import (
     CallToolRequestParams,
     CallToolResult,
+    ImageContent,
     ListToolsResult,
     PaginatedRequestParams,
     TextContent,
@@ -26,7 +28,7 @@ from handoff_service.rpc.backend import Backend
 from handoff_service.v1.handoff_pb2 import Target
 from handoff_service.v1.knowledge_pb2 import ProposeEntryRequest
 from handoff_service.v1.model_pb2 import ToolCall
-from handoff_service.v1.read_pb2 import AnswerToolCallRequest
+from handoff_service.v1.read_pb2 import AnswerToolCallRequest, AnswerToolCallResponse
 
 _LONGEST_ERROR = 400
 
@@ -56,10 +58,11 @@ def build_server(backend: Backend, offer: Offer) -> Server[Any]:
             if params.name not in names:
                 raise invalid(f"unknown tool: call one of {', '.join(names)}")
             call = ToolCall(name=params.name, arguments=json.dumps(params.arguments or {}))
-            text, is_error = await _answer(backend, offer, call, secret)
+            answer = await _answer(backend, offer, call, secret)
         except HandoffError as error:
-            text, is_error = well_formed(one_line(error.message, _LONGEST_ERROR)), True
-        return CallToolResult(content=[TextContent(text=text)], is_error=is_error)
+            answer = AnswerToolCallResponse(text=well_formed(one_line(error.message, _LONGEST_ERROR)), is_error=True)
+        images = (ImageContent(data=b64encode(it.data).decode(), mime_type=it.media_type) for it in answer.attachments)
+        return CallToolResult(content=[TextContent(text=answer.text), *images], is_error=answer.is_error)
 
     return Server("handoff", version=version("handoff-service"), on_list_tools=list_tools, on_call_tool=call_tool)
 
@@ -78,8 +81,7 @@ def _listed(definition: ToolDefinition, *, read_only: bool) -> Tool:
     )
 
 
-async def _answer(backend: Backend, offer: Offer, call: ToolCall, secret: str | None) -> tuple[str, bool]:
-    """The result's text, and whether it is an error."""
+async def _answer(backend: Backend, offer: Offer, call: ToolCall, secret: str | None) -> AnswerToolCallResponse:
     arguments = Arguments(call.arguments)
     thread_id = offer.thread_id or arguments.name("thread_id")
     request = AnswerToolCallRequest(
@@ -87,14 +89,14 @@ async def _answer(backend: Backend, offer: Offer, call: ToolCall, secret: str | 
     )
     try:
         if call.name == PROPOSE_TOOL.name:
-            return await _propose(backend, thread_id, arguments, secret), False
-        answer = await backend.call("AnswerToolCall", request, secret)
+            return AnswerToolCallResponse(text=await _propose(backend, thread_id, arguments, secret))
+        answer: AnswerToolCallResponse = await backend.call("AnswerToolCall", request, secret)
     except HandoffError as error:
         unnamed = not thread_id and error.reason is Reason.INVALID_ARGUMENT
         if unnamed or (error.reason is Reason.THREAD_NOT_FOUND and not offer.thread_id):
             raise invalid(f"no thread {thread_id!r}: give thread_id as the handoff note names it") from None
         raise
-    return answer.text, answer.is_error
+    return answer
 
 
 async def _propose(backend: Backend, thread_id: str, arguments: Arguments, secret: str | None) -> str:

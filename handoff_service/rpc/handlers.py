@@ -10,10 +10,12 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
+from handoff_service.core.limits import Limits
 from handoff_service.rpc import dispatch
 from handoff_service.rpc.dispatch import METHODS, Method
 from handoff_service.rpc.metrics import Metrics
 from handoff_service.rpc.routes import SERVICES
+from handoff_service.rpc.sizes import check_size
 from handoff_service.rpc.status import to_status
 from handoff_service.usecases.common.access import authenticate
 from handoff_service.usecases.common.service import Caller, Service
@@ -66,7 +68,7 @@ def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
         result: str = Reason.CANCELLED
         try:
             caller = await authenticate(service, _bearer(context))
-            response = await answer(caller, parse(method, data), context)
+            response = await answer(caller, parse(method, data, service.settings.limits), context)
             result = "OK"
             return response
         except HandoffError as error:
@@ -86,16 +88,18 @@ def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
     return factory(handle, response_serializer=method.response_class.SerializeToString)
 
 
-def _parsed(method: Method, data: bytes) -> Message:
+def _parsed(method: Method, data: bytes, limits: Limits) -> Message:
     try:
-        return method.request_class.FromString(data)
+        request = method.request_class.FromString(data)
     except DecodeError:
         raise invalid(f"the request is not a valid {method.request_class.DESCRIPTOR.name}") from None
+    check_size(request, len(data), limits)
+    return request
 
 
-async def _parsed_stream(method: Method, pieces: AsyncIterator[bytes]) -> AsyncIterator[Message]:
+async def _parsed_stream(method: Method, pieces: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[Message]:
     async for data in pieces:
-        yield _parsed(method, data)
+        yield _parsed(method, data, limits)
 
 
 def _log(method: Method, caller: Caller | None, result: str, seconds: float, crash: Exception | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from handoff_service.core.errors import invalid
+from handoff_service.core.request.attachments import with_data
 from handoff_service.core.thread.items import Attachment, Item
 from handoff_service.store.database import Connection, batches, marks
 
@@ -48,21 +49,29 @@ class Blobs:
     async def any_in(self, thread_key: int) -> bool:
         return bool(await self._connection.fetch("SELECT 1 FROM item_blobs WHERE thread_key = ? LIMIT 1", thread_key))
 
+    async def read(self, thread_key: int, hashes: Iterable[str]) -> dict[str, bytes]:
+        """The bytes with those hashes, as far as the thread's tenant still holds them."""
+        contents: dict[str, bytes] = {}
+        for batch in batches(sorted(hashes)):
+            rows = await self._connection.fetch(
+                "SELECT hash, data FROM blobs WHERE tenant = (SELECT tenant FROM threads WHERE key = ?)"
+                f" AND hash IN ({marks(batch)})",
+                *(thread_key, *batch),
+            )
+            contents |= {row[0]: row[1] for row in rows}
+        return contents
+
     async def fill(
         self, thread_key: int, items: Iterable[Item], wanted: Callable[[Attachment], bool] = lambda _: True
     ) -> dict[int, Item]:
-        """By position, a thread's items with the `data` of the wanted attachments. Each content is read once."""
-        filled, contents = {}, dict[str, bytes]()
-        for item in items:
-            names = [it.content_hash for it in item.attachments if it.content_hash and not it.data and wanted(it)]
-            for batch in batches([name for name in names if name not in contents]):
-                rows = await self._connection.fetch(
-                    "SELECT hash, data FROM item_blobs JOIN blobs ON key = blob_key"
-                    f" WHERE thread_key = ? AND position = ? AND hash IN ({marks(batch)})",
-                    *(thread_key, item.position, *batch),
-                )
-                contents |= {row[0]: row[1] for row in rows}
-            filled[item.position] = _with_data(item, contents, wanted) if names else item
+        """By position, a thread's items with the `data` of the wanted attachments."""
+        filled = {item.position: item for item in items}
+        holders = [item for item in filled.values() if item.attachments]
+        hashes = {it.content_hash for item in holders for it in item.attachments if wanted(it) and not it.data}
+        contents = await self.read(thread_key, hashes - {""})
+        for item in holders:
+            attachments = tuple(with_data(it, contents) if wanted(it) else it for it in item.attachments)
+            filled[item.position] = replace(item, attachments=attachments)
         return filled
 
     async def _hold(self, thread_key: int, names: set[str], given: Contents) -> dict[str, tuple[int, int]]:
@@ -96,8 +105,3 @@ class Blobs:
             await self._connection.fetch(f"SELECT key {among} ORDER BY key {self._connection.exclusive_lock}", *batch)
             unused = "NOT EXISTS (SELECT 1 FROM item_blobs WHERE blob_key = key)"
             await self._connection.execute(f"DELETE {among} AND {unused}", *batch)
-
-
-def _with_data(item: Item, contents: Contents, wanted: Callable[[Attachment], bool]) -> Item:
-    filled = (replace(it, data=contents.get(it.content_hash, it.data)) if wanted(it) else it for it in item.attachments)
-    return replace(item, attachments=tuple(filled))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 
 from PIL import Image
 
@@ -42,3 +43,10 @@ def looks(*blocks, call_id="t1"):
         {"role": "assistant", "content": [{"type": "tool_use", "id": call_id, "name": "look", "input": {}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": list(blocks)}]},
     ]
+
+
+async def recorded(api, messages, thread=""):
+    """The id of a thread to which `messages` were appended in one call: `thread`, or a new one."""
+    thread = thread or await api.thread()
+    await api.Append(thread_id=thread, messages_json=json.dumps(messages))
+    return thread

@@ -31,6 +31,10 @@ def error_of(failure: Any) -> errors.HandoffError:
         return kind(info.reason, message, info.metadata)
     if code is StatusCode.UNAVAILABLE:
         return kind("SERVER_UNAVAILABLE", f"check the address and `tls`, and that the server runs ({message})")
+    if code is StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
+        return kind(
+            "LIMIT_EXCEEDED", f"the request is too large for one call: send less, or record it first ({message})"
+        )
     return kind(code.name, message)
 
 

@@ -31,6 +31,10 @@ export function errorOf(failure: unknown): errors.HandoffError {
     const advice = `check the address and \`tls\`, and that the server runs (${rawMessage})`;
     return new errors.UnavailableError("SERVER_UNAVAILABLE", advice);
   }
+  if (code === Code.ResourceExhausted && rawMessage.includes("larger than max")) {
+    const advice = `the request is too large for one call: send less, or record it first (${rawMessage})`;
+    return new kind("LIMIT_EXCEEDED", advice);
+  }
   return new kind(Code[code].replace(/\B[A-Z]/g, "_$&").toUpperCase(), rawMessage);
 }
 

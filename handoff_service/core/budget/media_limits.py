@@ -1,12 +1,13 @@
 """How many attachments, and how large, a target takes in one request."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 from handoff_service.core.thread.items import Attachment
 
 MB = 1_000_000
+_TEXT_STEPS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +38,15 @@ class MediaLimits:
             fits = _within(attachment.size, self.image_bytes) and _within(_side(attachment), self.image_pixels)
         else:
             fits = attachment.is_text or _within(attachment.size, self.document_bytes)
-        return fits and self.hold(self.load([attachment]))
+        return fits and self.hold(self.load(attachment))
 
-    def load(self, attachments: Iterable[Attachment]) -> "MediaLoad":
-        total = MediaLoad()
-        for it in attachments:
-            is_large = it.is_image and not _within(_side(it), self.many_image_pixels)
-            size = it.size if it.is_text else (it.size + 2) // 3 * 4
-            total = total.plus(MediaLoad(size, it.is_image, is_large, not (it.is_image or it.is_text), it.pages))
-        return total
+    def load(self, attachment: Attachment) -> "MediaLoad":
+        if attachment.is_text:
+            return MediaLoad(attachment.size)
+        size = (attachment.size + 2) // 3 * 4
+        if attachment.is_image:
+            return MediaLoad(size, images=1, large_images=not _within(_side(attachment), self.many_image_pixels))
+        return MediaLoad(size, documents=1, pages=attachment.pages)
 
     def hold(self, load: "MediaLoad", share: float = 1.0) -> bool:
         """Whether `load` is within that share of each limit."""
@@ -76,12 +77,20 @@ class MediaSupport:
     """What one target can be sent of attachments.
 
     `reads` says whether its model and format take an attachment's type or link. Without `replay`, only those of a new
-    user turn are sent.
+    user turn are sent. `most_bytes`, if set, bounds their bytes in all, since the provider refused a request of more.
     """
 
-    reads: Callable[[Attachment], bool] = lambda _: False
+    reads: Callable[[Attachment], bool]
     limits: MediaLimits = NO_LIMITS
     replay: bool = True
+    most_bytes: int = 0
+
+    def beside(self, text_bytes: int) -> MediaLimits:
+        """The limits, with the bytes that are left beside a request's text. That is rounded up, to change seldom."""
+        limits = self.limits
+        if step := limits.request_bytes // _TEXT_STEPS:
+            limits = replace(limits, request_bytes=max(1, limits.request_bytes - (text_bytes // step + 1) * step))
+        return limits.within(MediaLimits(self.most_bytes))
 
 
 def _side(image: Attachment) -> int:

@@ -1,7 +1,7 @@
 """A model's call of `thread_read` or `thread_search`: the request that it stands for, and the answer as text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from handoff_service.core.read.slices import MAX_SLICE, READ_TOOL, SEARCH_TOOL, 
 from handoff_service.core.read.snippets import DEFAULT_SNIPPET
 from handoff_service.core.request.layout import choose_marker
 from handoff_service.core.text import one_line, well_formed
-from handoff_service.core.thread.items import PRIVATE_KINDS, TOOL_KINDS, Kind, Role, ToolCall
+from handoff_service.core.thread.items import PRIVATE_KINDS, TOOL_KINDS, Attachment, Kind, Role, ToolCall
 from handoff_service.core.thread.projection import LABELS, describe, reference
 
 _WINDOW_SHARE = 1 / 8
@@ -40,11 +40,15 @@ _THE_MODELS_FAULT = (Reason.INVALID_ARGUMENT, Reason.ITEM_NOT_FOUND, Reason.LIMI
 
 @dataclass(frozen=True, slots=True)
 class ToolAnswer:
-    """The result of a tool call. `message` is the same as JSON in the target's format, if one was given."""
+    """The result of a tool call. `message` is the same as JSON in the target's format, if one was given.
+
+    `attachments` are the images that go with the text, where there is no `message` to hold them.
+    """
 
     text: str
     is_error: bool = False
     message: str = ""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class ReadCall:
@@ -56,7 +60,7 @@ class ReadCall:
     def __init__(self, call: ToolCall, counter: TokenCounter, window: int = 0) -> None:
         self._call = call
         self._counter = counter
-        window = window or counter.profile.context_window or DEFAULT_WINDOW
+        self.window = window = window or counter.profile.context_window or DEFAULT_WINDOW
         self._tokens = max(_FEWEST_TOKENS, min(int(window * _WINDOW_SHARE), _MOST_TOKENS))
 
     @cached_property
@@ -90,14 +94,22 @@ class ReadCall:
             limit=arguments.count("limit"),
         )
 
-    def answer(self, result: ThreadText | Hits) -> ToolAnswer:
+    def attachments_at(self, result: ThreadText | Hits) -> int | None:
+        """The position of the item whose attachments belong in the answer: they go with the start of a single item."""
+        if isinstance(result, Hits) or not self._arguments.name("item_id") or self._span:
+            return None
+        (item,) = result.items
+        return item.position if item.attachments and not item.text_offset else None
+
+    def answer(self, result: ThreadText | Hits, returned: Collection[int] = ()) -> ToolAnswer:
+        """`returned` are the indexes of the attachments that will follow the text."""
         if isinstance(result, Hits):
             return ToolAnswer(self._clipped(self._hits(result)))
         name = self._arguments.name("item_id")
         if not name or self._span:
             return ToolAnswer(self._clipped(self._page(result)))
         (item,) = result.items
-        return ToolAnswer(self._most(len(item.text), lambda n: _excerpt(item, name, item.text[:n])))
+        return ToolAnswer(self._most(len(item.text), lambda n: _excerpt(item, name, item.text[:n], returned)))
 
     def refusal(self, error: HandoffError) -> ToolAnswer:
         """An answer that tells the model what to change. An error that is not the model's fault is raised again."""
@@ -178,20 +190,25 @@ def closed_thread(granted: str) -> HandoffError:
     return invalid(f'that thread is not open to you: use thread_id "{granted}"')
 
 
-def _excerpt(item: ItemSlice, name: str, text: str) -> str:
-    marker, end = choose_marker([text]), item.text_offset + len(text)
+def _excerpt(item: ItemSlice, name: str, text: str, returned: Collection[int]) -> str:
+    marker, end = choose_marker([text, *item.attachments]), item.text_offset + len(text)
     part = "" if len(text) == item.total_chars else f", characters {item.text_offset}-{end} of {item.total_chars}"
     closing = f"more: text_offset={end}" if end < item.total_chars else "end"
     if position_in(name) is not None or item.kind is not Kind.SUMMARY:  # A summary has no position of its own.
         name = reference(item.position)
     title = "record of the work" if name == WORK else f"{name} {describe(item.kind, item.status)}"
-    return f"{marker} {title} (quoted history{part})\n{text}\n{marker} {closing}"
+    files = "".join(
+        f"{marker} attachment, {'included' if index in returned else 'not included'}: {file}\n"
+        for index, file in enumerate(() if item.text_offset else item.attachments)
+    )
+    return f"{marker} {title} (quoted history{part})\n{text}\n{files}{marker} {closing}"
 
 
 def _listing(items: Sequence[ItemSlice], more: bool) -> str:
     lines = [
         f"{reference(item.position)} {describe(item.kind, item.status)}: {' '.join(item.text.split())}"
         + (f"… ({item.total_chars} characters)" if item.next_text_offset else "")
+        + (f" [attached: {one_line(', '.join(item.attachments), 100)}]" if item.attachments else "")
         for item in items
     ]
     if not lines:

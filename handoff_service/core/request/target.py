@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from handoff_service.core.budget.counter import TokenCounter
+from handoff_service.core.budget.media_limits import MediaSupport
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Renderer, ToolDefinition
 from handoff_service.core.thread.items import ProviderState
@@ -29,6 +30,7 @@ class ResolvedTarget:
     read_tool: str
     search_tool: str
     not_carried: tuple[str, ...]
+    media: MediaSupport
 
     @property
     def profile(self) -> ModelProfile:

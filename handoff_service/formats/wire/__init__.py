@@ -4,18 +4,31 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from handoff_service.core.budget.media_limits import MediaSupport
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Conversation, RenderedRequest, Renderer, ToolDefinition
-from handoff_service.core.thread.items import ToolCall
+from handoff_service.core.thread.items import Attachment, ToolCall
+from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.cache_marks import place_marks
 from handoff_service.formats.wire.common.normalise import normalise, result_text
 from handoff_service.formats.wire.common.tools import declare
 from handoff_service.formats.wire.common.turns import ToolResult
 from handoff_service.formats.wire.table import WIRE_FORMATS, rules_for, wire_format
 
-__all__ = ["FORMATS", "has_tools", "render_tools", "renderer", "rules_for", "tool_result", "wire_format"]
+__all__ = [
+    "FORMATS",
+    "has_tools",
+    "media_support",
+    "render_tools",
+    "renderer",
+    "rules_for",
+    "tool_result",
+    "wire_format",
+]
 
 FORMATS = tuple(WIRE_FORMATS)
 
@@ -45,6 +58,20 @@ def render_tools(format: str, profile: ModelProfile, tools: Sequence[ToolDefinit
     return wire_format(format).writer.tools(declared) if declared else []
 
 
-def tool_result(format: str, call: ToolCall, text: str, is_error: bool = False) -> dict[str, Any]:
+def media_support(format: str, profile: ModelProfile, *, in_result: bool = False) -> MediaSupport:
+    """The attachments that the target takes: in any message, or within a tool's result."""
+    rules = rules_for(format, profile)
+    if in_result and not rules.result_media:
+        return MediaSupport(lambda _: False)
+    if in_result and not rules.result_links:
+        rules = replace(rules, image_links=(), pdf_links=())
+    return MediaSupport(partial(media.reads, rules=rules), profile.media_limits.within(rules.media_limits))
+
+
+def tool_result(
+    format: str, call: ToolCall, text: str, is_error: bool = False, attachments: Sequence[Attachment] = ()
+) -> dict[str, Any]:
     """The message that answers a call which the target has just made, under the target's own id and name."""
-    return wire_format(format).writer.answer(ToolResult(call.call_id, call.name, result_text(text, is_error), is_error))
+    sent = tuple(media.sort_out(attachments, wire_format(format).rules)[0])
+    result = ToolResult(call.call_id, call.name, result_text(text, is_error), is_error, media=sent)
+    return wire_format(format).writer.answer(result)

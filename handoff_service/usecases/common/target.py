@@ -16,7 +16,7 @@ from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.items import Item, ProviderState
 from handoff_service.formats.importers import LogInfo, read_tools
-from handoff_service.formats.wire import FORMATS, has_tools, renderer, rules_for, wire_format
+from handoff_service.formats.wire import FORMATS, has_tools, media_support, renderer, rules_for, wire_format
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.media import measured
 from handoff_service.models.names import parse_name
@@ -90,6 +90,7 @@ def resolve_target(
         read_tool=read_tool,
         search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
         not_carried=not_carried,
+        media=media_support(target.format, profile),
     )
 
 
@@ -106,7 +107,8 @@ def _issued(format: str, profile: ModelProfile, state: ProviderState) -> bool:
 
 def with_sizes(turn: Item) -> Item:
     """The new turn with its attachments measured, so that they can be counted."""
-    return replace(turn, attachments=tuple(map(measured, turn.attachments)))
+    given = (it if it.data else replace(it, content_hash="", size_bytes=0) for it in turn.attachments)
+    return replace(turn, attachments=tuple(map(measured, given)))
 
 
 def unconverted(skipped: Counter[str]) -> tuple[str, ...]:

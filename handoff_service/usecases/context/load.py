@@ -146,7 +146,8 @@ async def _new_turn(
     tx: Tx, row: ThreadRow, metas: Sequence[StoredItemMeta], request: PrepareContext, compacted_through: int
 ) -> Item | None:
     position = unanswered_request(metas) or 0
-    stored = (await tx.items.load(row.key, [position]))[position] if position > compacted_through else None
+    loaded = await tx.items.load(row.key, [position] if position > compacted_through else [])
+    stored = (await tx.blobs.fill(row.key, loaded.values())).get(position)
     turn = new_turn(request.user_text, request.attachments, stored, row.thread.last_position)
     return await anyio.to_thread.run_sync(with_sizes, turn) if turn and turn.attachments else turn
 

@@ -113,7 +113,7 @@ async def _new_turn(
         position = last.position if last and last.run_id == request.run_id else position
     stored = None
     if position and not (native and native.totals.was_sent(position)):
-        stored = (await tx.items.load(row.key, [position]))[position]
+        stored = (await tx.blobs.fill(row.key, (await tx.items.load(row.key, [position])).values()))[position]
     turn = new_turn(request.user_text, request.attachments, stored, row.thread.last_position)
     return await anyio.to_thread.run_sync(with_sizes, turn) if turn and turn.attachments else turn
 

@@ -1,20 +1,29 @@
 """Answering a model's `thread_read` and `thread_search` from the store."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
 
+from handoff_service.core.budget.media_limits import MB, MediaLimits, MediaSupport
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.read.answers import ReadCall, ToolAnswer, closed_thread
+from handoff_service.core.read.attachments import returnable
 from handoff_service.core.read.pages import ThreadText
 from handoff_service.core.read.ranking import Hits, ThreadSearch
+from handoff_service.core.request.attachments import keeping
 from handoff_service.core.text import compact_json
-from handoff_service.core.thread.items import ToolCall
-from handoff_service.formats.wire import tool_result
+from handoff_service.core.thread.items import Attachment, ToolCall
+from handoff_service.formats.wire import media_support, tool_result
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import Target, resolve_target
 from handoff_service.usecases.read.search import ranked_hits
 from handoff_service.usecases.read.thread_read import thread_read
+
+_IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+_ANY_PROVIDER = MediaLimits(10 * MB, 20, 3_750_000, 8_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +42,36 @@ async def answer_tool_call(service: Service, caller: Caller, request: AnswerTool
     counter = (await anyio.to_thread.run_sync(resolve_target, sizing, service.settings.models)).counter
     call = ReadCall(request.call, counter, target.context_window)
     try:
-        answer = call.answer(await _run(service, caller, request, call))
+        result = await _run(service, caller, request, call)
+        position = call.attachments_at(result)
+        media = _result_media(target.format, counter.profile)
+        pick = partial(returnable, media=media, pricing=counter.profile.media, window=call.window)
+        returned = await _attachments(service, caller, result.thread_id, position, pick) if position else {}
+        answer = replace(call.answer(result, returned), attachments=tuple(returned.values()))
     except HandoffError as error:
         answer = call.refusal(error)
     if not target.format:
         return answer
-    return replace(answer, message=compact_json(tool_result(target.format, request.call, answer.text, answer.is_error)))
+    message = tool_result(target.format, request.call, answer.text, answer.is_error, answer.attachments)
+    return replace(answer, message=compact_json(message), attachments=())
+
+
+async def _attachments(
+    service: Service, caller: Caller, thread_id: str, position: int, pick: Callable[[Sequence[Attachment]], list[int]]
+) -> dict[int, Attachment]:
+    """By index, the picked attachments of an item, with their bytes."""
+    async with service.store.read() as tx:
+        key = (await tx.threads.get(caller.tenant, thread_id)).key
+        items = [keeping(item, pick(item.attachments)) for item in (await tx.items.load(key, [position])).values()]
+        filled = (await tx.blobs.fill(key, items)).values()
+    return {index: it for item in filled for index, it in enumerate(item.attachments) if it.has_content}
+
+
+def _result_media(format: str, profile: ModelProfile) -> MediaSupport:
+    """With no format the caller builds the result, as an MCP client does, and gets images that any provider takes."""
+    if format:
+        return media_support(format, profile, in_result=True)
+    return MediaSupport(lambda it: bool(profile.accepts_images and it.size and it.media_type in _IMAGES), _ANY_PROVIDER)
 
 
 async def _run(service: Service, caller: Caller, request: AnswerToolCall, call: ReadCall) -> ThreadText | Hits:

@@ -410,20 +410,26 @@ class AnswerToolCallResponse(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     IS_ERROR_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     is_error: _builtins.bool
     message: _builtins.str
     """JSON: the message that answers the call in the target's format, if one was given."""
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Attachment]:
+        """With no format given, the images that go with `text`. Otherwise `message` holds those that its format can."""
+
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         is_error: _builtins.bool = ...,
         message: _builtins.str = ...,
+        attachments: _abc.Iterable[_model_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_error", b"is_error", "message", b"message", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "is_error", b"is_error", "message", b"message", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,170 @@
+"""Attachments in a conversation: holding them to a target's limits, counting them, and naming those left out.
+
+An attachment that reaches a renderer with its content is sent, and one without is named.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from itertools import count
+from typing import NamedTuple
+
+from handoff_service.core.budget.counter import TokenCounter
+from handoff_service.core.budget.media_limits import MediaLimits, MediaLoad, MediaSupport
+from handoff_service.core.request.conversation import Conversation, Message, Step, ToolUses
+from handoff_service.core.text import json_bytes
+from handoff_service.core.thread.items import Attachment, Item, Role
+from handoff_service.core.thread.projection import attachment_name
+
+_REFILL_SHARE = 0.9
+"""The oldest attachments go a few at a time, so that most requests still begin as the last one did."""
+
+_MOST_NAMED = 3
+
+
+class Refusal(StrEnum):
+    """Why an attachment that the target could read is not sent."""
+
+    TOO_LARGE = "too large for the target"
+    TOO_MANY = "over the target's limits on the attachments or bytes of one request"
+    NO_ROOM = "too large for the window"
+
+
+class LimitedConversation(NamedTuple):
+    """A conversation within its target's limits, what those left out, and the bytes that the rest add to it."""
+
+    conversation: Conversation
+    refused: Sequence[tuple[Attachment, Refusal]]
+    attachment_bytes: int
+
+
+def named_only(attachment: Attachment) -> Attachment:
+    return Attachment(attachment.name or attachment.url, attachment.media_type)
+
+
+def keeping(item: Item, indexes: Iterable[int] = ()) -> Item:
+    """`item` with the content of only the attachments at `indexes`."""
+    kept = set(indexes)
+    files = tuple(it if n in kept or not it.has_content else named_only(it) for n, it in enumerate(item.attachments))
+    return item if files == item.attachments else replace(item, attachments=files)
+
+
+def set_apart(item: Item) -> tuple[Item, tuple[Attachment, ...]]:
+    """`item` with only the attachments that its text names, and the others, which have content to send."""
+    sent = tuple(it for it in item.attachments if it.has_content)
+    named = tuple(it for it in item.attachments if not it.has_content)
+    return (replace(item, attachments=named) if sent else item), sent
+
+
+def with_data(attachment: Attachment, contents: Mapping[str, bytes]) -> Attachment:
+    """`attachment` with its stored bytes, or its name alone if `contents` lacks them."""
+    if attachment.data or not attachment.content_hash:
+        return attachment
+    data = contents.get(attachment.content_hash)
+    return replace(attachment, data=data) if data else named_only(attachment)
+
+
+def attachments_in(steps: Iterable[Step]) -> Iterator[Attachment]:
+    for step in steps:
+        if isinstance(step, Message):
+            yield from step.attachments
+        elif isinstance(step, ToolUses):
+            yield from (it for use in step.uses for it in use.attachments)
+
+
+def unloaded_hashes(steps: Iterable[Step]) -> set[str]:
+    return {it.content_hash for it in attachments_in(steps) if it.content_hash and not it.data}
+
+
+def with_contents(conversation: Conversation, contents: Mapping[str, bytes]) -> Conversation:
+    steps = (_changed(step, lambda it: with_data(it, contents)) for step in conversation.steps)
+    return replace(conversation, steps=tuple(steps))
+
+
+def for_counting(steps: Sequence[Step], counter: TokenCounter) -> tuple[tuple[Step, ...], int]:
+    """The steps without their attachments' content, which is not counted as text, and the tokens that it takes."""
+    sent = [it for it in attachments_in(steps) if it.has_content]
+    if not sent:
+        return tuple(steps), 0
+    is_users = (isinstance(step, Message) and step.role is Role.USER for step in steps)
+    changes = (_left_out if users else _emptied for users in is_users)
+    return tuple(map(_changed, steps, changes)), counter.attachments(sent)
+
+
+def within_limits(conversation: Conversation, media: MediaSupport, new_turn: Step | None = None) -> LimitedConversation:
+    """Name what the target cannot take, and then the oldest attachments until the rest are within its limits."""
+    if not any(attachments_in(conversation.steps)):
+        return LimitedConversation(conversation, (), 0)
+    limits = media.beside(_text_bytes(conversation))
+    numbers, load = count(), MediaLoad()
+    kept: deque[tuple[int, Attachment]] = deque()
+    refused: list[tuple[Attachment, Refusal]] = []
+    for step in conversation.steps:
+        older = len(kept)
+        for it, number in zip(attachments_in([step]), numbers, strict=False):
+            if not (it.has_content and media.reads(it) and (media.replay or step is new_turn)):
+                continue
+            if limits.takes(it):
+                kept.append((number, it))
+                load = load.plus(limits.load(it))
+            else:
+                refused.append((it, Refusal.TOO_LARGE))
+        share = 1.0 if limits.hold(load) else _REFILL_SHARE
+        while not limits.hold(load, share if older > 0 else 1.0):
+            _, oldest = kept.popleft()
+            load, older = load.plus(limits.load(oldest), -1), older - 1
+            refused.append((oldest, Refusal.TOO_MANY))
+    sent, numbers = {number for number, _ in kept}, count()
+    steps = (_changed(step, lambda it: it if next(numbers) in sent else named_only(it)) for step in conversation.steps)
+    return LimitedConversation(replace(conversation, steps=tuple(steps)), refused, load.bytes)
+
+
+def refusal(attachment: Attachment, limits: MediaLimits, load: MediaLoad) -> Refusal | None:
+    """Why it cannot join a request that holds `load` already."""
+    if not limits.takes(attachment):
+        return Refusal.TOO_LARGE
+    return None if limits.hold(load.plus(limits.load(attachment))) else Refusal.TOO_MANY
+
+
+def refusal_warnings(refused: Sequence[tuple[Attachment, Refusal]]) -> tuple[str, ...]:
+    warnings = []
+    for reason in Refusal:
+        if names := [attachment_name(it) for it, why in refused if why is reason]:
+            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+            warnings.append(f"attachments {reason} are named but not sent: {', '.join(names[:_MOST_NAMED])}{more}")
+    return tuple(warnings)
+
+
+def _changed(step: Step, change: Callable[[Attachment], Attachment | None]) -> Step:
+    def changed(attachments: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        return tuple(filter(None, map(change, attachments)))
+
+    if isinstance(step, Message) and step.attachments:
+        return replace(step, attachments=changed(step.attachments))
+    if isinstance(step, ToolUses) and any(use.attachments for use in step.uses):
+        return replace(step, uses=tuple(replace(use, attachments=changed(use.attachments)) for use in step.uses))
+    return step
+
+
+def _left_out(attachment: Attachment) -> Attachment | None:
+    return None if attachment.has_content else attachment
+
+
+def _emptied(attachment: Attachment) -> Attachment | None:
+    """As if its bytes were not loaded, so that a message which is added to carry it is still counted."""
+    if attachment.is_text:
+        return _left_out(attachment)
+    return (
+        replace(attachment, data=b"", content_hash="-", size_bytes=attachment.size) if attachment.data else attachment
+    )
+
+
+def _text_bytes(conversation: Conversation) -> int:
+    texts = [conversation.system, *(tool.description + tool.parameters_json for tool in conversation.tools)]
+    for step in conversation.steps:
+        if isinstance(step, ToolUses):
+            texts += (text for use in step.uses for text in (use.call.arguments, use.result))
+        else:
+            texts.append(step.text if isinstance(step, Message) else step.data_json)
+    return sum(map(json_bytes, texts))
