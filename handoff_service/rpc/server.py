@@ -17,6 +17,7 @@ from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
 from handoff_service.rpc.metrics import Metrics
 from handoff_service.rpc.routes import SERVICES
+from handoff_service.rpc.sizes import largest_request
 from handoff_service.rpc.sockets import bind
 from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.threads.housekeeping import keep_house
@@ -37,7 +38,11 @@ async def serving(service: Service) -> AsyncIterator[str]:
             metrics = Metrics(lambda: health.store_works)
             exposed = stack.enter_context(metrics.exposed(metrics_address(settings)))
             logger.info("serving metrics", extra={"address": str(exposed)})
-        server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])  # or a second server would share the port
+        options = [
+            ("grpc.so_reuseport", 0),  # or a second server would share the port
+            ("grpc.max_receive_message_length", largest_request(settings.limits)),
+        ]
+        server = grpc.aio.server(options=options)
         server.add_generic_rpc_handlers(handlers(service, metrics))
         health_pb2_grpc.add_HealthServicer_to_server(health, server)
         reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
