@@ -67,3 +67,38 @@ async def test_a_dump_restores_with_its_index(postgres):
     async with running(target) as api:
         assert len((await api.ThreadSearch(thread_id=thread, query="needle"))["items"]) == 1
         assert await api.thread(user("the next key is free")) != thread
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "connect_timeout=10",
+        "connect_timeout=0&channel_binding=prefer&gssencmode=disable",
+        "keepalives=1&keepalives_idle=30&tcp_user_timeout=5000&sslsni=1&client_encoding=LATIN1&hostaddr=127.0.0.1",
+        "pgbouncer=true&connection_limit=1&sslmode=prefer&target_session_attrs=read-write",
+    ],
+)
+async def test_libpqs_parameters_are_honoured_or_ignored(postgres, parameters):
+    url = f"{postgres.new_schema()}&{parameters}&application_name=shop&options=-c%20work_mem%3D7MB"
+    async with open_store(url) as store, store.read() as tx:
+        (settings,) = await tx.connection.fetch(
+            "SELECT current_setting('application_name'), current_setting('work_mem')"
+        )
+    assert tuple(settings) == ("shop", "7MB")
+
+
+@pytest.mark.parametrize("demand", ["channel_binding=require", "gssencmode=require", "require_auth=scram-sha-256"])
+async def test_a_demand_for_security_that_cannot_be_met_is_refused_by_name(postgres, demand):
+    with fails("BAD_CONFIG", demand.partition("=")[0]):
+        await opened(f"{postgres.url()}?{demand}")
+
+
+@pytest.mark.parametrize("demand", ["sslrootcert=system", "ssl=true", "requiressl=1"])
+async def test_a_demand_for_tls_keeps_handoff_off_a_server_without_it(postgres, demand):
+    with fails("STORE_UNAVAILABLE"):
+        await opened(f"{postgres.url()}?{demand}")
+
+
+async def test_an_unknown_parameter_is_a_fault_of_the_url(postgres):
+    with fails("BAD_CONFIG", "parameter"):
+        await opened(f"{postgres.url()}?colour=blue")

@@ -16,6 +16,7 @@ from handoff_service.store.database import Access, Database, Row
 from handoff_service.store.migrations import MIGRATIONS_TABLE
 from handoff_service.store.pool import READERS, Pool
 from handoff_service.store.postgres import index
+from handoff_service.store.postgres.url import connect_arguments
 
 _WRITERS = 8
 _ANSWER_SECONDS = 5
@@ -117,7 +118,9 @@ def open_postgres(url: str) -> AbstractAsyncContextManager[Database]:
 
 async def _connect(url: str) -> Any:
     try:
-        raw = await asyncpg.connect(url, timeout=_ANSWER_SECONDS, server_settings={"application_name": "handoff"})
+        raw = await asyncpg.connect(**connect_arguments(url, _ANSWER_SECONDS))
+    except HandoffError:
+        raise
     except Exception as error:
         raise _refusal(error) from None
     try:
@@ -153,6 +156,8 @@ def _refusal(error: Exception) -> HandoffError:
     if isinstance(error, ValueError | LookupError | OverflowError):
         message = "cannot parse the database's URL: write postgresql://USER:PASSWORD@HOST:PORT/NAME, percent-encoded"
         return HandoffError(Reason.BAD_CONFIG, message)
+    if isinstance(error, asyncpg.UndefinedObjectError):
+        return HandoffError(Reason.BAD_CONFIG, "the database's URL has a parameter that PostgreSQL does not know")
     if isinstance(error, asyncpg.InvalidAuthorizationSpecificationError):
         problem = "it refuses this user or password"
     elif isinstance(error, asyncpg.InvalidCatalogNameError):
