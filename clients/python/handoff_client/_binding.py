@@ -17,14 +17,20 @@ T = TypeVar("T")
 
 
 class Sync:
+    """Marks a client whose calls block."""
+
     _wire: Wire
 
 
 class Async:
+    """Marks a client whose calls are awaited."""
+
     _wire: Wire
 
 
 class Call(Generic[P, T]):
+    """A client's method that returns one result."""
+
     def __init__(self, operation: Callable[Concatenate[Wire, P], Coroutine[Any, Any, T]]) -> None:
         self._operation = operation
 
@@ -37,6 +43,8 @@ class Call(Generic[P, T]):
 
 
 class Stream(Generic[P, T]):
+    """A client's method that returns an iterator."""
+
     def __init__(self, operation: Callable[Concatenate[Wire, P], AsyncGenerator[T, None]]) -> None:
         self._operation = operation
 
@@ -49,6 +57,8 @@ class Stream(Generic[P, T]):
 
 
 class Scope(Generic[P, T]):
+    """A client's method that returns a context manager."""
+
     def __init__(self, operation: Callable[Concatenate[Wire, P], AbstractAsyncContextManager[T]]) -> None:
         self._operation = operation
 
@@ -80,6 +90,8 @@ def _iterate(source: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 
 class _SyncScope(Generic[T]):
+    """An async context manager that never suspends, as a plain one."""
+
     def __init__(self, scope: AbstractAsyncContextManager[T]) -> None:
         self._scope = scope
 

@@ -1,6 +1,6 @@
 """Every call that the two clients offer."""
 
-from handoff_client import _contexts, _handoffs, _threads
+from handoff_client import _completions, _contexts, _handoffs, _threads
 from handoff_client._binding import Call, Scope
 from handoff_client._rpcs import of_thread, paged, streamed, unary, unwrapped
 from handoff_client.v1 import context_pb2 as contexts
@@ -12,6 +12,8 @@ from handoff_client.v1 import threads_pb2 as threads
 
 
 class Calls:
+    """The methods of both clients. Each is blocking on `Client`, and asynchronous on `AsyncClient`."""
+
     create_thread = unwrapped(threads.CreateThreadRequest, threads.CreateThreadResponse, lambda r: r.thread)
     get_thread = unary(of_thread(threads.GetThreadRequest), threads.GetThreadResponse)
     list_threads = paged(threads.ListThreadsRequest, threads.ListThreadsResponse, lambda r: r.threads)
@@ -35,6 +37,7 @@ class Calls:
     thread_search = unary(of_thread(reads.ThreadSearchRequest), reads.ThreadSearchResponse)
     answer_tool_call = Call(_handoffs.answer_tool_call)
 
+    complete = Call(_completions.complete)
     prepare_context = Call(_contexts.prepare_context)
     report_usage = Call(_contexts.report_usage)
     report_overflow = Call(_contexts.report_overflow)

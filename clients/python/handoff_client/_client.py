@@ -12,6 +12,8 @@ from handoff_client._wire import Wire
 
 
 class _Connected(Calls):
+    """What the two clients share: their options and their connection."""
+
     _open: ClassVar[type[Transport]]
 
     def __init__(
@@ -40,7 +42,7 @@ class _Connected(Calls):
 
 
 class Client(_Connected, Sync):
-    """Blocks until each call is answered. Threads may share one."""
+    """A client that blocks until each call is answered. Threads may share one."""
 
     _open = Transport
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
-from handoff_client._providers import http_status, to_json
+from handoff_client._failures import described
+from handoff_client._providers import to_json
 from handoff_client._wire import Wire, build
 from handoff_client.v1 import context_pb2 as pb
 from handoff_client.v1.handoff_pb2 import Target
@@ -67,9 +68,8 @@ async def report_overflow(
         pb.ReportOverflowRequest,
         request=context.request,
         context_id=context.details.context_id,
-        message=str(error),
-        status=status or http_status(error),
         request_id=request_id,
+        **described(error, status),
     )
     response = await wire.call(request, pb.ReportOverflowResponse)
     return _decoded(context.request, response.context) if response.HasField("context") else None

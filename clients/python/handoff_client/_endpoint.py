@@ -28,7 +28,7 @@ def secret(key: str | None) -> str:
 def credentials(server: str, tls: Tls | None) -> grpc.ChannelCredentials | None:
     """Nothing leaves this machine in the clear, unless the caller says so."""
     if tls is None:
-        insecure = os.environ.get("HANDOFF_INSECURE", "").lower() == "true"
+        insecure = os.environ.get("HANDOFF_INSECURE", "").strip().lower() in ("true", "yes", "on", "1")
         tls = os.environ.get("HANDOFF_TLS_CA_FILE") or not (insecure or _is_local(server))
     if isinstance(tls, str | os.PathLike):
         return grpc.ssl_channel_credentials(Path(tls).read_bytes())

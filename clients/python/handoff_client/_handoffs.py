@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
-from handoff_client._providers import http_status, is_refusal, tool_call
+from handoff_client._failures import described, is_refusal
+from handoff_client._providers import tool_call
 from handoff_client._status import invalid
 from handoff_client._wire import Wire, build
 from handoff_client.errors import HandoffError
@@ -110,8 +111,8 @@ async def answer_tool_call(
 
 
 async def classify_error(wire: Wire, error: BaseException | str, status: int | None = None) -> pb.ClassifyErrorResponse:
-    """Tell an overflow from a rate limit or another look-alike, given an SDK's exception or its text."""
-    request = build(pb.ClassifyErrorRequest, message=str(error), status=status or http_status(error))
+    """Whether an SDK's exception, or its text, calls for a smaller request (`overflow`) or a `switch`."""
+    request = build(pb.ClassifyErrorRequest, **described(error, status))
     return await wire.call(request, pb.ClassifyErrorResponse)
 
 

@@ -1,4 +1,4 @@
-"""Reading the providers' SDK objects and exceptions, without importing any SDK."""
+"""Reading the providers' SDK objects, without importing any SDK."""
 
 import base64
 import json
@@ -11,8 +11,6 @@ from handoff_client._status import invalid
 from handoff_client.v1.model_pb2 import ToolCall
 
 _CALL_WRAPPERS = ("function", "custom", "functionCall", "function_call", "toolUse")
-_GAVE_UP_WAITING = (408, 499)
-_TURNED_AWAY = (503, 529)
 
 
 def to_json(value: object) -> str:
@@ -53,18 +51,3 @@ def tool_call(call: object) -> ToolCall:
 
 def _first(fields: Mapping[str, Any], *keys: str) -> Any:
     return next((fields[key] for key in keys if fields.get(key)), None)
-
-
-def is_refusal(error: BaseException) -> bool:
-    """Whether the provider surely did not take the request. After a 500, 502 or 504 it may have."""
-    status = http_status(error) or 0
-    return status in _TURNED_AWAY or (400 <= status < 500 and status not in _GAVE_UP_WAITING)
-
-
-def http_status(error: BaseException | str) -> int | None:
-    response = getattr(error, "response", None)
-    if isinstance(response, Mapping):  # botocore
-        found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
-    else:
-        found = [getattr(one, name, None) for one in (error, response) for name in ("status_code", "status", "code")]
-    return next((status for status in found if isinstance(status, int) and 100 <= status < 600), None)

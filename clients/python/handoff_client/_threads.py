@@ -24,7 +24,7 @@ _LONGEST_SLICE = 50_000
 def appending(request: Callable[P, AppendRequest]) -> Call[P, AppendResponse]:
     async def operation(wire: Wire, /, *args: P.args, **fields: P.kwargs) -> AppendResponse:
         """Store a batch, whole or not at all. A large one is streamed."""
-        return await _append(wire, request(*args, **fields))
+        return await append(wire, request(*args, **fields))
 
     return Call(operation)
 
@@ -57,10 +57,10 @@ async def record(
         messages_json=to_json(messages) if messages else "",
         response_json="" if response is None else to_json(response),
     )
-    return await _append(wire, request)
+    return await append(wire, request)
 
 
-async def _append(wire: Wire, request: AppendRequest) -> AppendResponse:
+async def append(wire: Wire, request: AppendRequest) -> AppendResponse:
     if request.ByteSize() <= _LARGEST_PLAIN_APPEND:
         return await wire.call(request, AppendResponse)
     data = identified(request).SerializeToString()

@@ -15,7 +15,9 @@ _OPTIONS = (
 
 
 class Transport:
-    """Blocks where the other awaits, so a coroutine that uses it never suspends and needs no event loop."""
+    """The sync client's channel. It blocks, so a coroutine that uses it never suspends and needs no event loop."""
+
+    can_await = False
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self._address, self._credentials = address, credentials
@@ -44,8 +46,12 @@ class Transport:
 
 
 class AsyncTransport(Transport):
-    """Uploads run on a thread: when one ends in mid-write, grpc.aio reports INTERNAL in place of the real status."""
+    """The async client's channels.
 
+    Uploads run on a thread: when one ends in mid-write, grpc.aio reports INTERNAL in place of the real status.
+    """
+
+    can_await = True
     _loop: asyncio.AbstractEventLoop | None = None
 
     def channel(self, uploads: bool) -> Any:

@@ -34,6 +34,8 @@ _METHODS = {
 
 @dataclass(frozen=True, slots=True)
 class Wire:
+    """A connection with its key, deadlines and number of retries, through which every operation makes its RPCs."""
+
     transport: Transport
     key: str = field(repr=False)
     timeout: float
@@ -114,7 +116,10 @@ def build(request: Callable[..., R], /, *args: Any, **fields: Any) -> R:
 
 
 def identified(request: R) -> R:
-    """Give a write a request id if it has none, so that the server stores it once however often it is sent."""
+    """Give a write a request id if it has none, so that the server stores it once however often it is sent.
+
+    The prefix tells the server that only this call's retries will repeat the id, so it may expire.
+    """
     if getattr(request, "request_id", None) == "":
-        request.MergeFrom(build(type(request), request_id=uuid.uuid4().hex))
+        request.MergeFrom(build(type(request), request_id=f"auto:{uuid.uuid4().hex}"))
     return request

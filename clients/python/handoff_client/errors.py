@@ -1,10 +1,14 @@
 """What a failed call raises. The class gives the kind of failure, and `reason` the exact one."""
 
 from collections.abc import Mapping
+from typing import Any
 
 
 class HandoffError(Exception):
-    """`reason` is stable, such as "BUDGET_TOO_SMALL". `metadata` repeats the message's variable values."""
+    """A failed call. `reason` is stable, such as "BUDGET_TOO_SMALL". `metadata` repeats the message's values."""
+
+    response: Any = None
+    """From `complete`: the provider's response, if it came and storing it failed."""
 
     def __init__(self, reason: str, message: str, metadata: Mapping[str, str] | None = None) -> None:
         self.reason = reason

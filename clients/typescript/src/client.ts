@@ -1,5 +1,6 @@
 /** Every call that the client offers. */
 
+import { completionCalls } from "./completions.js";
 import { contextCalls } from "./contexts.js";
 import { KnowledgeService } from "./gen/handoff_service/v1/knowledge_pb.js";
 import { HandoffService } from "./gen/handoff_service/v1/service_pb.js";
@@ -19,13 +20,14 @@ export function createClient(options: ClientOptions = {}) {
     ...threadCalls(wire),
     ...handoffCalls(wire),
     ...contextCalls(wire),
+    ...completionCalls(wire),
     createThread: unwrapped(plain.createThread, "thread"),
     forkThread: unwrapped(plain.forkThread, "thread"),
     saveCheckpoint: unwrapped(plain.saveCheckpoint, "checkpoint"),
     addEntry: unwrapped(plain.addEntry, "entry"),
     updateEntry: unwrapped(plain.updateEntry, "entry"),
     proposeEntry: unwrapped(plain.proposeEntry, "entry"),
-    /** Drop the connection, and any call on it. An idle connection never keeps the process alive. */
+    /** Drop the connection, and any call on it. Only a call that is being awaited keeps the process alive. */
     close: () => wire.close(),
   };
 }

@@ -1,11 +1,13 @@
 /** The next request of a conversation that outgrows its window, and what the caller reports about it. */
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { described } from "./failures.js";
 import * as pb from "./gen/handoff_service/v1/context_pb.js";
 import { HandoffService } from "./gen/handoff_service/v1/service_pb.js";
-import { described, toJson } from "./providers.js";
+import { toJson } from "./providers.js";
 import { rpcs } from "./rpcs.js";
-import { build, type CallOptions, type Wire } from "./wire.js";
+import { invalid } from "./status.js";
+import { build, type CallOptions, checkShape, type Wire } from "./wire.js";
 
 /** A conversation's next request. */
 export interface Context {
@@ -30,25 +32,34 @@ export function contextCalls(wire: Wire) {
     },
 
     /** Say that the provider took `context`. `usage` is the SDK's usage object, or its whole response. */
-    reportUsage(
-      { context, usage, ...rest }: { context: Context; usage?: unknown; inputTokens?: number },
+    async reportUsage(
+      report: { context: Context; usage?: unknown; inputTokens?: number },
       options?: CallOptions,
     ): Promise<pb.ReportUsageResponse> {
-      const { threadId, contextId } = context.details;
+      checkShape(report, ["context"], ["usage", "inputTokens"]);
+      const { context, usage, ...rest } = report;
+      const { threadId, contextId } = checked(context).details;
       return plain.reportUsage({ ...rest, threadId, contextId, usageJson: usage ? toJson(usage) : "" }, options);
     },
 
     /** A smaller request to send in place of `context`, or undefined if the provider's `error` is not an overflow. */
     async reportOverflow(
-      { context, error, status, ...rest }: { context: Context; error: unknown; status?: number; requestId?: string },
+      report: { context: Context; error: unknown; status?: number; requestId?: string },
       options?: CallOptions,
     ): Promise<Context | undefined> {
-      const { request, details } = context;
-      const report = { ...rest, request, contextId: details.contextId, ...described(error, status) };
-      const smaller = (await plain.reportOverflow(report, options)).context;
+      checkShape(report, ["context", "error"], ["status", "requestId"]);
+      const { context, error, status, ...rest } = report;
+      const { request, details } = checked(context);
+      const fields = { ...rest, request, contextId: details.contextId, ...described(error, status) };
+      const smaller = (await plain.reportOverflow(fields, options)).context;
       return smaller && decoded(request, smaller);
     },
   };
+}
+
+function checked(context: Context): Context {
+  if (!context.details || !context.request) throw invalid("give context as prepareContext returned it");
+  return context;
 }
 
 function decoded(request: pb.PrepareContextRequest, details: pb.PrepareContextResponse): Context {

@@ -9,7 +9,7 @@ const LOCAL = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/i;
 export function endpoint(server?: string, tls?: boolean | string): { baseUrl: string; ca?: Buffer; path?: string } {
   const address = (server || process.env.HANDOFF_SERVER || "127.0.0.1:7420").trim();
   const path = /^unix:(?:\/\/)?(.+)/.exec(address)?.[1];
-  const insecure = process.env.HANDOFF_INSECURE?.toLowerCase() === "true";
+  const insecure = ["true", "yes", "on", "1"].includes(process.env.HANDOFF_INSECURE?.trim().toLowerCase() ?? "");
   tls ??= process.env.HANDOFF_TLS_CA_FILE || !(insecure || path || LOCAL.test(address));
   const baseUrl = `${tls === false ? "http" : "https"}://${path ? "localhost" : address}`;
   if (!path && (/[/@]/.test(address) || !URL.canParse(baseUrl))) {

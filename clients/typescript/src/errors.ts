@@ -1,5 +1,8 @@
 /** What a failed call throws. The class gives the kind of failure, and `reason` the exact one. */
 export class HandoffError extends Error {
+  /** From `complete`: the provider's response, if it came and storing it failed. */
+  declare response?: unknown;
+
   constructor(
     /** Stable, such as "BUDGET_TOO_SMALL". */
     readonly reason: string,

@@ -2,12 +2,13 @@
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { HandoffError } from "./errors.js";
+import { described, isRefusal } from "./failures.js";
 import * as pb from "./gen/handoff_service/v1/handoff_pb.js";
 import { HandoffService } from "./gen/handoff_service/v1/service_pb.js";
-import { described, isRefusal, toolCall } from "./providers.js";
+import { toolCall } from "./providers.js";
 import { rpcs } from "./rpcs.js";
 import { invalid } from "./status.js";
-import type { CallOptions, Wire } from "./wire.js";
+import { type CallOptions, checkShape, type Wire } from "./wire.js";
 
 const CURED_BY_A_FRESH_THREAD = ["NATIVE_THREAD_FULL", "DELIVERY_UNCERTAIN"];
 
@@ -69,6 +70,7 @@ export function handoffCalls(wire: Wire) {
       send: (handoff: Handoff) => T | Promise<T>,
       options?: CallOptions,
     ): Promise<T> {
+      if (typeof send !== "function") throw invalid("give a function that sends the handoff, after the request");
       const handoff = await prepareHandoff(request, options).catch((error) => {
         const curable = error instanceof HandoffError && CURED_BY_A_FRESH_THREAD.includes(error.reason);
         if (!(allowFresh && request.target?.providerThreadId && curable)) throw error;
@@ -100,9 +102,10 @@ export function handoffCalls(wire: Wire) {
       return JSON.parse((await plain.answerToolCall({ ...rest, call: toolCall(call) }, options)).message);
     },
 
-    /** Tell an overflow from a rate limit or another look-alike, given an SDK's error or its text. */
-    classifyError({ error, status }: { error: unknown; status?: number }, options?: CallOptions) {
-      return plain.classifyError(described(error, status), options);
+    /** Whether an SDK's error, or its text, calls for a smaller request (`overflow`) or a `switch`. */
+    async classifyError(request: { error: unknown; status?: number }, options?: CallOptions) {
+      checkShape(request, ["error"], ["status"]);
+      return plain.classifyError(described(request.error, request.status), options);
     },
   };
 }

@@ -1,10 +1,8 @@
-/** Reading the providers' SDK objects and errors, without importing any SDK. */
+/** Reading the providers' SDK objects, without importing any SDK. */
 
 import { invalid } from "./status.js";
 
 const CALL_WRAPPERS = ["function", "custom", "functionCall", "toolUse"];
-const GAVE_UP_WAITING = [408, 499];
-const TURNED_AWAY = [503, 529];
 
 export function toJson(value: unknown): string {
   return JSON.stringify(value, function (this: Record<string, unknown>, key, converted: unknown) {
@@ -24,20 +22,4 @@ export function toolCall(call: unknown): { name: string; arguments: string; call
     arguments: typeof given === "string" ? given : toJson(given),
     callId: fields.call_id || fields.callId || fields.toolUseId || fields.id || "",
   };
-}
-
-/** An SDK's error, or its text, as the service takes it. */
-export function described(error: unknown, status?: number): { message: string; status?: number } {
-  return { message: error instanceof Error ? error.message : String(error), status: status ?? httpStatus(error) };
-}
-
-/** Whether the provider surely did not take the request. After a 500, 502 or 504 it may have. */
-export function isRefusal(error: unknown): boolean {
-  const status = httpStatus(error) ?? 0;
-  return TURNED_AWAY.includes(status) || (status >= 400 && status < 500 && !GAVE_UP_WAITING.includes(status));
-}
-
-function httpStatus(error: unknown): number | undefined {
-  const { status, statusCode, response, $metadata } = Object(error);
-  return [status, statusCode, response?.status, $metadata?.httpStatusCode].find(Number.isInteger);
 }

@@ -1,10 +1,14 @@
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { promisify } from "node:util";
 import { HandoffError, NotFoundError } from "handoff-client";
 import { ItemKind } from "handoff-client/v1/model_pb";
+import { AppendRequestSchema } from "handoff-client/v1/threads_pb";
 import { endpoint } from "../dist/endpoint.js";
+import { build } from "../dist/wire.js";
 import { all, assistant, client, createClient, given, target, texts, threadOf, user } from "./support.js";
 
 const large = Array.from({ length: 8_500 }, (_, n) => `line ${n} é ${"=".repeat(500)}\n`).join("");
@@ -47,6 +51,33 @@ test("a write whose answer is lost is stored once", async () => {
   const threadId = await threadOf();
   await lossy().record({ threadId, messages: [user("once")] });
   assert.deepEqual(await texts(threadId), ["once"]);
+});
+
+test("an id that the client makes up says so", () => {
+  assert.match(build(AppendRequestSchema, {}).requestId, /^auto:./);
+  assert.equal(build(AppendRequestSchema, { requestId: "mine" }).requestId, "mine");
+});
+
+test("a program that closes nothing ends, and not before its calls do", async () => {
+  const threadId = await threadOf(user(large.slice(0, 2_500_000)));
+  const program = `
+    import { createClient } from "handoff-client";
+    import { HandoffService } from "handoff-client/v1/service_pb";
+    import { Wire } from "./dist/wire.js";
+    const [server, silent, threadId] = process.argv.slice(1);
+    await createClient({ server, key: "wrong" }).importLog({ source: Buffer.alloc(5_000_000) }).catch(() => {});
+    await createClient({ server: silent, timeoutMs: 200 }).getThread({ threadId }).catch(() => {});
+    const wire = new Wire({ server });
+    await wire.stream(HandoffService.method.exportThread, async function* () { yield { threadId }; }).next();
+    console.log((await createClient({ server }).getThread({ threadId })).thread.threadId);`;
+  const command = ["--input-type=module", "-e", program, given.server, given.silent, threadId];
+  assert.equal((await promisify(execFile)(process.execPath, command, { timeout: 120_000 })).stdout.trim(), threadId);
+});
+
+test("a search takes its options", async () => {
+  const threadId = await threadOf(user("the old port"), user("port, old"), user("the old port again"));
+  const { items } = await client.threadSearch({ threadId, query: "old port", exact: true, newestFirst: true });
+  assert.deepEqual(items.map((hit) => [hit.position, ...hit.matched]), [[3, "old", "port"], [1, "old", "port"]]);
 });
 
 test("no server", async () => {
@@ -110,6 +141,11 @@ test("TLS is on for any other machine", () => {
   assert.ok(!["127.0.0.1:1", "[::1]:1", "LOCALHOST:1", "unix:h"].some((server) => encrypted(server)));
   assert.ok(["192.0.2.1:1", "localhost.example:1", "127.0.0.1.example:1"].every((server) => encrypted(server)));
   assert.ok(!encrypted("a.example:1", false));
+  const settings = ["true", "1", "YES", " on ", "0", "no", ""].map((value) => {
+    process.env.HANDOFF_INSECURE = value;
+    return encrypted("a.example:1");
+  });
+  assert.deepEqual(settings, [false, false, false, false, true, true, true]);
 });
 
 test("a read token opens its thread alone", async () => {

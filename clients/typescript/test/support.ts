@@ -1,7 +1,6 @@
-/** tests/clients/test_typescript.py starts the servers, and names them in the environment. */
+/** tests/clients/test_typescript.py starts the servers, and names them in the environment. No client is closed. */
 
-import { after } from "node:test";
-import { type Client, createClient as open } from "handoff-client";
+import { type Client, createClient } from "handoff-client";
 
 export const given: {
   server: string;
@@ -17,16 +16,7 @@ export const given: {
   folder: string;
 } = JSON.parse(process.env.CLIENT_TEST!);
 
-const opened: Client[] = [];
-after(() => opened.forEach((one) => one.close()));
-
-/** Closed when the tests end. A connection that is left open can keep Node from exiting. */
-export function createClient(options: Parameters<typeof open>[0]): Client {
-  const made = open(options);
-  opened.push(made);
-  return made;
-}
-
+export { createClient };
 export const client = createClient({ server: given.server });
 export const target = { model: "gpt-4o", format: "openai-chat" };
 export const user = (content: string) => ({ role: "user", content });

@@ -1,0 +1,170 @@
+/** Fitting one call of a language model to its window, through the server. */
+
+import type { Context } from "../contexts.js";
+import { described } from "../failures.js";
+import { WindowSource } from "../gen/handoff_service/v1/handoff_pb.js";
+import { toJson } from "../providers.js";
+import type { Conversation, Conversations } from "./conversations.js";
+import { type Params, type Part, READ_TOOLS, toolDefinitions, withContext } from "./prompts.js";
+
+const MOST_READ_ROUNDS = 8;
+const BYTES_PER_TOKEN = 2; // Less than ordinary text takes. A request that is denser still gets its retry.
+
+/** What the middleware knows of a model, and learns from one call for the next. */
+export interface KnownModel {
+  readonly name: string;
+  readonly version: string;
+  window?: number;
+  /** The tokens past which the server cuts. A request that is surely under it is not shown to the server. */
+  trigger: number;
+  /** The size of the smallest request that it has refused as too long. */
+  refusedBytes: number;
+  takesTools: boolean;
+}
+
+/** One call. `params` is what to send next: the caller's own, until they must be cut. No method throws. */
+export class Fitting {
+  params: Params;
+  #conversation?: Conversation;
+  #context?: Context;
+  #retried = false;
+  #readRounds = 0;
+
+  constructor(
+    readonly given: Params,
+    readonly model: KnownModel,
+    readonly conversations: Conversations,
+    readonly log: (message: string) => void,
+  ) {
+    this.params = given;
+  }
+
+  async start(): Promise<void> {
+    await this.#guarded(async () => {
+      const room = (this.model.trigger - (this.given.maxOutputTokens ?? 0)) * BYTES_PER_TOKEN;
+      if (bytesOf(this.given) > Math.min(room, this.model.refusedBytes / 2)) this.#use(await this.#prepare());
+    });
+  }
+
+  /** Whether `params` has changed so that the provider may take it. It changes once for an overflow. */
+  async recover(error: unknown): Promise<boolean> {
+    if (this.given.abortSignal?.aborted) return false;
+    return this.#guarded(async () => {
+      const { client } = this.conversations;
+      const verdict = await client.classifyError({ error }, this.#options);
+      if (verdict.switch) return false;
+      if (!verdict.overflow) return this.#withdrawTools(error);
+      if (this.#retried) return false;
+      this.#retried = true;
+      this.model.refusedBytes = Math.min(this.model.refusedBytes, bytesOf(this.params));
+      const context = this.#context ?? (await this.#prepare());
+      if (verdict.limit) this.model.window = Math.min(verdict.limit, this.model.window ?? Infinity);
+      this.#use((await client.reportOverflow({ context, error }, this.#options))!);
+      return true;
+    });
+  }
+
+  /** Whether a part of the response is a call of a tool that the middleware added, which the caller must not see. */
+  isRead(part: Part): boolean {
+    return this.params.tools !== this.given.tools && READ_TOOLS.includes(part.toolName);
+  }
+
+  /** Answers read calls, so that `params` holds their results. If that fails, it is the caller's own again. */
+  async answer(calls: Part[]): Promise<void> {
+    const answered = await this.#guarded(async () => {
+      const { client } = this.conversations;
+      const { threadId, target } = this.#context!.request;
+      const sizing = { model: target!.model, format: target!.format, contextWindow: this.#context!.details.budget!.window };
+      const asked = calls.map((call) => ({
+        id: call.toolCallId,
+        type: "function",
+        function: { name: call.toolName, arguments: call.input },
+      }));
+      const answers = asked.map((call) => client.answerToolCall({ threadId, target: sizing, call }, this.#options));
+      const messages = [{ role: "assistant", tool_calls: asked }, ...(await Promise.all(answers))];
+      await client.record({ threadId, messages }, this.#options);
+      this.#readRounds += 1;
+      this.#use(await this.#prepare());
+      return true;
+    });
+    if (!answered) this.params = this.given;
+  }
+
+  /** Tells the server how large the provider found the request, which corrects its later estimates. */
+  async accepted(usage: any): Promise<void> {
+    const [context, inputTokens] = [this.#context, usage?.inputTokens?.total];
+    if (!context || (this.params === this.given && context.details.layer)) return;
+    await this.conversations.client.reportUsage({ context, inputTokens }, this.#options).catch(() => {});
+  }
+
+  end(): void {
+    if (this.#conversation) this.conversations.release(this.#conversation);
+    this.#conversation = undefined;
+  }
+
+  /** Ends the call, and deletes its thread, whose state is in doubt. */
+  abandon(): void {
+    if (this.#conversation) void this.conversations.drop(this.#conversation);
+    this.#conversation = this.#context = undefined;
+  }
+
+  get #options() {
+    return { signal: this.given.abortSignal };
+  }
+
+  async #prepare(): Promise<Context> {
+    const { given, model } = this;
+    this.#conversation ??= await this.conversations.take(given.prompt, this.#options);
+    const definitions = toolDefinitions(given);
+    const mayCall = !["none", "tool"].includes(given.toolChoice?.type ?? "") && given.responseFormat?.type !== "json";
+    const nameTaken = given.tools?.some((tool) => READ_TOOLS.includes(tool.name));
+    const target = {
+      model: model.name,
+      format: "openai-chat",
+      contextWindow: model.window,
+      maxOutputTokens: given.maxOutputTokens,
+      toolDefinitionsJson: definitions.length ? toJson(definitions) : "",
+      includeReadTools: model.takesTools && mayCall && !nameTaken && this.#readRounds < MOST_READ_ROUNDS,
+    };
+    return this.conversations.client.prepareContext({ threadId: this.#conversation.threadId, target }, this.#options);
+  }
+
+  #use(context: Context): void {
+    const { layer, budget, omitted, shortened } = context.details;
+    this.#context = context;
+    // Nothing is cut to a window that is only assumed, until the model has refused a request.
+    const assumed = budget!.windowSource === WindowSource.DEFAULT && this.model.refusedBytes === Infinity;
+    this.model.trigger = assumed ? Infinity : budget!.trigger;
+    if (this.params === this.given && (!layer || assumed)) return;
+    this.params = withContext(this.given, context.payload, this.model.version);
+    const count = omitted.reduce((sum, range) => sum + range.itemCount, 0);
+    const spans = omitted.map(({ first, last }) => (first === last ? `#${first}` : `#${first}-#${last}`));
+    this.log(
+      `handoff: fitted the prompt to the ${budget!.window}-token window of ${this.model.name}: ` +
+        `omitted ${count} items (${spans.join(", ") || "none"}) and shortened ${shortened.length}`,
+    );
+  }
+
+  /** A model that takes no tools refuses the request because of those that the middleware added. */
+  async #withdrawTools(error: unknown): Promise<boolean> {
+    const ours = this.params.tools !== this.given.tools && !this.given.tools?.length;
+    if (!ours || !/\btool|function.?call/i.test(described(error).message)) return false;
+    this.model.takesTools = false;
+    this.#use(await this.#prepare());
+    return true;
+  }
+
+  async #guarded(work: () => Promise<boolean | void>): Promise<boolean> {
+    try {
+      return Boolean(await work());
+    } catch (error) {
+      if (!this.given.abortSignal?.aborted) this.log(`handoff: warning: the prompt could not be fitted: ${error}`);
+      this.abandon();
+      return false;
+    }
+  }
+}
+
+function bytesOf({ prompt, tools }: Params): number {
+  return Buffer.byteLength(toJson([prompt, tools]));
+}
