@@ -56,7 +56,11 @@ function waits(error: unknown): string[] {
 function textOf(error: any): string {
   if (!(error instanceof Error)) return bodyText(error);
   const { code, responseBody, error: body, response } = error as any;
-  const said = [`${error.constructor.name} ${error.name}: ${error.message}`, code, responseBody ?? body ?? response?.data];
+  const said = [
+    `${error.constructor.name} ${error.name}: ${error.message}`,
+    code,
+    responseBody ?? body ?? response?.data,
+  ];
   return said.filter(Boolean).map(bodyText).join(". ");
 }
 

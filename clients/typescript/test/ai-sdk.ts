@@ -63,7 +63,10 @@ test("a fallback to a small window fails without the middleware, and reads back 
     const small = fitted(second.model);
     const { text, steps, usage } = await fallingBack(small.model);
     assert.deepEqual([text, steps.length, steps[0].toolCalls, usage.outputTokens], ["7391", 1, [], 10]);
-    assert.deepEqual(second.requests.map((body) => tokensOf(body) > LIMIT), [true, false, false]);
+    assert.deepEqual(
+      second.requests.map((body) => tokensOf(body) > LIMIT),
+      [true, false, false],
+    );
     assert.deepEqual(second.requests[1].messages[0], { role: "system", content: "Be brief." });
     assert.match(small.logged[0], /16000-token window of small: omitted \d+ items \(#/);
     await small.close();
@@ -72,42 +75,70 @@ test("a fallback to a small window fails without the middleware, and reads back 
   assert.deepEqual(messages, before);
 });
 
-test("a prompt that fits is untouched, and a short one never reaches the server", async () => {
+test("a prompt that fits is untouched, and with a known window never reaches the server", async () => {
   const { model, requests } = modelThat(() => "ok");
-  for (const [turns, threads] of [[1, 0], [4, 1]]) {
-    const small = fitted(model, { contextWindow: LIMIT });
-    await ask(false, model, conversation(turns));
-    await ask(false, small.model, conversation(turns));
+  const closed = createClient({ server: given.closed, retries: 0 });
+  for (const options of [{}, { contextWindow: LIMIT, client: closed }]) {
+    const small = fitted(model, options);
+    await ask(false, model, conversation(5));
+    await ask(false, small.model, conversation(5));
     assert.deepEqual(requests.pop(), requests.pop());
-    assert.deepEqual([small.logged, await small.threads()], [[], threads]);
+    assert.deepEqual(small.logged, []);
   }
 });
 
-test("the caller's tools still run, a conversation keeps its thread and prefix, and an image is sent", async () => {
+test("the window of a model that the server lists needs no refusal", async () => {
+  const { model, requests } = modelThat(() => "ok", "gpt-4");
+  await ask(false, fitted(model).model, conversation(10));
+  assert.deepEqual(
+    requests.map((body) => tokensOf(body) < 8_192),
+    [true],
+  );
+});
+
+test("the caller's tools still run, and a conversation keeps its thread and prefix", async () => {
   for (const streaming of [false, true]) {
     const both = { run: {}, thread_read: { item_id: "#1" } };
     const { model, requests } = modelThat((body) => (body.messages.at(-1).content === "ran" ? "done" : both));
     const small = fitted(model, { contextWindow: LIMIT });
-    const picture: ModelMessage = { role: "user", content: [{ type: "image", image: Buffer.from(PIXEL, "base64") }] };
-    const { text, steps } = await ask(streaming, small.model, [...conversation(10), picture]);
-    assert.deepEqual([text, steps[0].toolCalls.map((call) => call.toolName), await small.threads()], ["done", ["run"], 1]);
+    const { text, steps } = await ask(streaming, small.model, conversation(10));
+    assert.deepEqual(
+      [text, steps[0].toolCalls.map((call) => call.toolName), await small.threads()],
+      ["done", ["run"], 1],
+    );
     assert.deepEqual(requests[1].messages.slice(0, -2), requests[0].messages);
-    assert.ok(JSON.stringify(requests[0].messages.at(-1)).includes(`data:image/png;base64,${PIXEL}`));
   }
+});
+
+test("the new turn's image is sent", async () => {
+  const { model, requests } = modelThat(() => "ok");
+  const picture: ModelMessage = { role: "user", content: [{ type: "image", image: Buffer.from(PIXEL, "base64") }] };
+  await ask(false, fitted(model, { contextWindow: LIMIT }).model, [...conversation(10), picture]);
+  assert.ok(JSON.stringify(requests[0].messages.at(-1)).includes(`data:image/png;base64,${PIXEL}`));
 });
 
 test("concurrent conversations that begin alike stay apart", async () => {
   const small = fitted(modelThat(searching).model, { contextWindow: LIMIT });
   const secrets = ["1", "2", "1"];
   const replies = await Promise.all(secrets.map((secret, n) => ask(n > 0, small.model, conversation(12, secret))));
-  assert.deepEqual(replies.map(({ text }) => text), secrets);
+  assert.deepEqual(
+    replies.map(({ text }) => text),
+    secrets,
+  );
 });
 
 test("without the read tools, nothing mentions them", async () => {
   const toolless = (body: any) => (body.tools ? refusal(400, "This model does not support tools.") : "ok");
-  for (const [options, more, tries] of [[{ readTools: false }, {}, 1], [{}, { toolChoice: "none" }, 1], [{}, {}, 2]] as const) {
+  for (const [options, more, tries] of [
+    [{ readTools: false }, {}, 1],
+    [{}, { toolChoice: "none" }, 1],
+    [{}, {}, 2],
+  ] as const) {
     const { model, requests } = modelThat(toolless);
-    await ask(false, fitted(model, { contextWindow: LIMIT, ...options }).model, conversation(10), { tools: {}, ...more });
+    await ask(false, fitted(model, { contextWindow: LIMIT, ...options }).model, conversation(10), {
+      tools: {},
+      ...more,
+    });
     assert.equal(requests.length, tries);
     assert.doesNotMatch(JSON.stringify(requests.at(-1)), /thread_read|thread_search/);
   }

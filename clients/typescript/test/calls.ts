@@ -77,7 +77,13 @@ test("a program that closes nothing ends, and not before its calls do", async ()
 test("a search takes its options", async () => {
   const threadId = await threadOf(user("the old port"), user("port, old"), user("the old port again"));
   const { items } = await client.threadSearch({ threadId, query: "old port", exact: true, newestFirst: true });
-  assert.deepEqual(items.map((hit) => [hit.position, ...hit.matched]), [[3, "old", "port"], [1, "old", "port"]]);
+  assert.deepEqual(
+    items.map((hit) => [hit.position, ...hit.matched]),
+    [
+      [3, "old", "port"],
+      [1, "old", "port"],
+    ],
+  );
 });
 
 test("no server", async () => {

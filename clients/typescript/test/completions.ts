@@ -8,7 +8,8 @@ import { assistant, client, target, texts, threadOf, user } from "./support.js";
 const failure = (status: number, message: string, headers = {}) =>
   Anthropic.APIError.generate(status, { error: { message } }, undefined, new Headers(headers));
 const targets = ["first", "second", "third"].map((model) => ({ model, format: "openai-chat" }));
-const longThread = () => threadOf(...Array.from({ length: 20 }, (_, n) => (n % 2 ? assistant : user)(`${n} word `.repeat(150))));
+const longThread = () =>
+  threadOf(...Array.from({ length: 20 }, (_, n) => (n % 2 ? assistant : user)(`${n} word `.repeat(150))));
 
 test("one call switches, shrinks, reports and records", async () => {
   const [threadId, sent] = [await longThread(), [] as string[]];
@@ -20,7 +21,10 @@ test("one call switches, shrinks, reports and records", async () => {
     return reply;
   });
   assert.deepEqual([sent, done.target, done.response], [["first", "second", "second"], targets[1], reply]);
-  assert.deepEqual(done.skipped.map((one) => [one.target, one.retryAfterSeconds]), [[targets[0], 7]]);
+  assert.deepEqual(
+    done.skipped.map((one) => [one.target, one.retryAfterSeconds]),
+    [[targets[0], 7]],
+  );
   assert.deepEqual((await texts(threadId)).slice(20), ["Go.", "Done."]);
   const next = await client.prepareContext({ threadId, target: targets[1] });
   assert.notDeepEqual(next.details.budget!.calibration, done.context.details.budget!.calibration);
@@ -42,18 +46,29 @@ test("a wrong request stops at once, the last target's error is thrown, and noth
 
 test("a reply may be text, and one that cannot be stored is not lost", async () => {
   const threadId = await threadOf(user("Hello."));
-  await assert.rejects(client.complete({ threadId, targets }, () => ({ odd: 1 })), { response: { odd: 1 } });
+  await assert.rejects(
+    client.complete({ threadId, targets }, () => ({ odd: 1 })),
+    { response: { odd: 1 } },
+  );
   await client.complete({ threadId, targets }, () => "Hi.");
   assert.deepEqual(await texts(threadId), ["Hello.", "Hi."]);
-  await assert.rejects(client.complete({ threadId, targets: [] }, () => ""), { name: "InvalidRequestError" });
+  await assert.rejects(
+    client.complete({ threadId, targets: [] }, () => ""),
+    { name: "InvalidRequestError" },
+  );
 });
 
 test("the AI SDK's retry error is a switch, and a refusal if every try was one", async () => {
-  for (const [statuses, refused] of [[[429, 429], true], [[500, 429], false]] as const) {
+  for (const [statuses, refused] of [
+    [[429, 429], true],
+    [[500, 429], false],
+  ] as const) {
     const left = [...statuses];
     const { model } = modelThat(() => refusal(left.shift()!, "No.", { "retry-after-ms": "1" }));
     const request = { threadId: await threadOf(user("Hello.")), target: { ...target, providerThreadId: "a" } };
-    const error = await client.handOff(request, () => generateText({ model, prompt: "Hi", maxRetries: 1 })).catch((e) => e);
+    const error = await client
+      .handOff(request, () => generateText({ model, prompt: "Hi", maxRetries: 1 }))
+      .catch((e) => e);
     const verdict = await client.classifyError({ error: new Error("The step failed.", { cause: error }) });
     assert.deepEqual([error.name, verdict.switch, verdict.retryAfterSeconds], ["AI_RetryError", true, 0.001]);
     const next = await client.handOff(request, () => "sent").catch(({ reason }) => reason);

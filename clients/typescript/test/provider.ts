@@ -20,7 +20,8 @@ export function modelThat(reply: (body: any) => Reply, name = "small") {
     const said = reply(body);
     if (said instanceof Response) return said;
     const tokens = tokensOf(body);
-    if (tokens > LIMIT) return refusal(400, `This model's maximum context length is ${LIMIT} tokens. You requested ${tokens}.`);
+    if (tokens > LIMIT)
+      return refusal(400, `This model's maximum context length is ${LIMIT} tokens. You requested ${tokens}.`);
     const asked = body.messages.flatMap((message: any) => message.tool_calls ?? []).map((call: any) => call.id);
     const answered = body.messages.flatMap((message: any) => message.tool_call_id ?? []);
     if (asked.join() !== answered.join()) return refusal(400, "A call has no result.");

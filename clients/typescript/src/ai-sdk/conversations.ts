@@ -86,6 +86,9 @@ function digestsOf(prompt: readonly Message[]): string[] {
   const hash = createHash("sha256");
   return prompt.map(({ role, content }) => {
     const parts = Array.isArray(content) ? content.map((part) => ({ ...part, providerOptions: undefined })) : content;
-    return hash.update(toJson([role, parts])).copy().digest("base64");
+    return hash
+      .update(toJson([role, parts]))
+      .copy()
+      .digest("base64");
   });
 }

@@ -8,15 +8,17 @@ import type { Conversation, Conversations } from "./conversations.js";
 import { type Params, type Part, READ_TOOLS, toolDefinitions, withContext } from "./prompts.js";
 
 const MOST_READ_ROUNDS = 8;
-const BYTES_PER_TOKEN = 2; // Less than ordinary text takes. A request that is denser still gets its retry.
+const BYTES_PER_TOKEN = 3; // Less than ordinary text takes as JSON. A denser request still gets its retry.
+const SMALLEST_WINDOW = 2_048;
 
 /** What the middleware knows of a model, and learns from one call for the next. */
 export interface KnownModel {
   readonly name: string;
   readonly version: string;
+  /** From the options, or from an overflow error. */
   window?: number;
-  /** The tokens past which the server cuts. A request that is surely under it is not shown to the server. */
-  trigger: number;
+  /** From the server's table of models. It is infinite for a model that is not there. */
+  listedWindow?: number;
   /** The size of the smallest request that it has refused as too long. */
   refusedBytes: number;
   takesTools: boolean;
@@ -41,8 +43,12 @@ export class Fitting {
 
   async start(): Promise<void> {
     await this.#guarded(async () => {
-      const room = (this.model.trigger - (this.given.maxOutputTokens ?? 0)) * BYTES_PER_TOKEN;
-      if (bytesOf(this.given) > Math.min(room, this.model.refusedBytes / 2)) this.#use(await this.#prepare());
+      if (this.#plainlyFits()) return;
+      const context = await this.#prepare();
+      const { window, windowSource } = context.details.budget!;
+      if (!this.model.window) this.model.listedWindow = windowSource === WindowSource.DEFAULT ? Infinity : window;
+      if (this.#plainlyFits()) this.abandon();
+      else this.#use(context);
     });
   }
 
@@ -74,7 +80,11 @@ export class Fitting {
     const answered = await this.#guarded(async () => {
       const { client } = this.conversations;
       const { threadId, target } = this.#context!.request;
-      const sizing = { model: target!.model, format: target!.format, contextWindow: this.#context!.details.budget!.window };
+      const sizing = {
+        model: target!.model,
+        format: target!.format,
+        contextWindow: this.#context!.details.budget!.window,
+      };
       const asked = calls.map((call) => ({
         id: call.toolCallId,
         type: "function",
@@ -93,8 +103,7 @@ export class Fitting {
   /** Tells the server how large the provider found the request, which corrects its later estimates. */
   async accepted(usage: any): Promise<void> {
     const [context, inputTokens] = [this.#context, usage?.inputTokens?.total];
-    if (!context || (this.params === this.given && context.details.layer)) return;
-    await this.conversations.client.reportUsage({ context, inputTokens }, this.#options).catch(() => {});
+    if (context) await this.conversations.client.reportUsage({ context, inputTokens }, this.#options).catch(() => {});
   }
 
   end(): void {
@@ -102,7 +111,7 @@ export class Fitting {
     this.#conversation = undefined;
   }
 
-  /** Ends the call, and deletes its thread, whose state is in doubt. */
+  /** Ends the call, and deletes its thread. */
   abandon(): void {
     if (this.#conversation) void this.conversations.drop(this.#conversation);
     this.#conversation = this.#context = undefined;
@@ -110,6 +119,13 @@ export class Fitting {
 
   get #options() {
     return { signal: this.given.abortSignal };
+  }
+
+  /** Judged by size alone, so that most requests never reach the server. An unknown window holds all until it refuses. */
+  #plainlyFits(): boolean {
+    const { window, listedWindow, refusedBytes } = this.model;
+    const tokens = (window ?? listedWindow ?? SMALLEST_WINDOW) - (this.given.maxOutputTokens ?? 0);
+    return bytesOf(this.given) <= Math.min(tokens * BYTES_PER_TOKEN, refusedBytes / 2);
   }
 
   async #prepare(): Promise<Context> {
@@ -132,10 +148,7 @@ export class Fitting {
   #use(context: Context): void {
     const { layer, budget, omitted, shortened } = context.details;
     this.#context = context;
-    // Nothing is cut to a window that is only assumed, until the model has refused a request.
-    const assumed = budget!.windowSource === WindowSource.DEFAULT && this.model.refusedBytes === Infinity;
-    this.model.trigger = assumed ? Infinity : budget!.trigger;
-    if (this.params === this.given && (!layer || assumed)) return;
+    if (this.params === this.given && !layer) return;
     this.params = withContext(this.given, context.payload, this.model.version);
     const count = omitted.reduce((sum, range) => sum + range.itemCount, 0);
     const spans = omitted.map(({ first, last }) => (first === last ? `#${first}` : `#${first}-#${last}`));

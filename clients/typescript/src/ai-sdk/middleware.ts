@@ -26,7 +26,6 @@ interface Call {
   model: any;
 }
 
-const SMALLEST_TRIGGER = 1_600; // That of a window of 2,048 tokens.
 const OPENING_PARTS = ["stream-start", "response-metadata", "raw"];
 
 /**
@@ -50,7 +49,6 @@ export function handoffMiddleware(options: MiddlewareOptions = {}) {
       name: model.modelId,
       version: model.specificationVersion,
       window: contextWindow,
-      trigger: contextWindow ? contextWindow / 2 : SMALLEST_TRIGGER,
       refusedBytes: Infinity,
       takesTools: readTools,
     };
@@ -108,7 +106,7 @@ async function goesOn(fitting: Fitting, parts: Part[], usage: unknown): Promise<
 }
 
 async function generate(model: any, fitting: Fitting): Promise<unknown> {
-  for (let usage; ; ) {
+  for (let usage; ;) {
     const result: any = await sent(fitting, (params) => model.doGenerate(params));
     const content = result.content.filter((part: Part) => !fitting.isRead(part));
     usage = sum(usage, result.usage);
@@ -122,7 +120,7 @@ async function open(model: any, fitting: Fitting) {
     const result: any = await sent(fitting, (params) => model.doStream(params));
     const reader: ReadableStreamDefaultReader<Part> = result.stream.getReader();
     const opening: Part[] = [];
-    for (let next; (next = await reader.read().catch(() => undefined))?.value; ) {
+    for (let next; (next = await reader.read().catch(() => undefined))?.value;) {
       opening.push(next.value);
       if (!OPENING_PARTS.includes(next.value.type)) break;
     }

@@ -33,7 +33,12 @@ export function withContext(params: Params, payload: any, version: string): Para
       prompt.push(...system(params.prompt, message.content));
     } else if (message.role === "tool") {
       const { tool_call_id: toolCallId, content: value } = message;
-      const result = { type: "tool-result", toolCallId, toolName: names.get(toolCallId), output: { type: "text", value } };
+      const result = {
+        type: "tool-result",
+        toolCallId,
+        toolName: names.get(toolCallId),
+        output: { type: "text", value },
+      };
       const last = prompt.at(-1)!;
       if (last.role === "tool") (last.content as Part[]).push(result);
       else prompt.push({ role: "tool", content: [result] });
@@ -47,13 +52,24 @@ export function withContext(params: Params, payload: any, version: string): Para
   const added = (payload.tools ?? [])
     .map((tool: any) => tool.function)
     .filter((tool: any) => READ_TOOLS.includes(tool.name))
-    .map(({ name, description, parameters }: any) => ({ type: "function", name, description, inputSchema: parameters }));
+    .map(({ name, description, parameters }: any) => ({
+      type: "function",
+      name,
+      description,
+      inputSchema: parameters,
+    }));
   return { ...params, prompt, ...(added.length ? { tools: [...(params.tools ?? []), ...added] } : {}) };
 }
 
 /** The caller's own system messages, with their providers' options, if they say the same. */
 function system(prompt: Message[], text: string): Message[] {
-  const own = prompt.slice(0, Math.max(prompt.findIndex(({ role }) => role !== "system"), 0));
+  const own = prompt.slice(
+    0,
+    Math.max(
+      prompt.findIndex(({ role }) => role !== "system"),
+      0,
+    ),
+  );
   return own.map(({ content }) => content).join("\n\n") === text ? own : [{ role: "system", content: text }];
 }
 
