@@ -31,6 +31,8 @@ _FROM_KUBERNETES = re.compile(r"HANDOFF_(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|POR
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """All settings, from the config file, the environment and the command line."""
+
     db: str = field(default="", repr=False)
     listen: str = "127.0.0.1:7420"
     server: str = ""

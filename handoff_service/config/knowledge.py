@@ -8,6 +8,8 @@ from handoff_service.core.serialise import RecordError
 
 @dataclass(frozen=True, slots=True)
 class KnowledgeSettings:
+    """The `[knowledge]` table of the config file."""
+
     budget_share: float = 0.15
     max_tokens: int = 4_096
     allow_proposals: bool = False

@@ -7,6 +7,8 @@ from handoff_service.core.serialise import RecordError
 
 
 class LogLevel(StrEnum):
+    """The least severe kind of message that the server logs."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"

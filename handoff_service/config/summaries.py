@@ -35,6 +35,8 @@ class RetentionSettings:
 
 @dataclass(frozen=True, slots=True)
 class SummarySettings:
+    """The `[summaries]` table of the config file."""
+
     chat: Endpoint | None = None
     utility: Endpoint | None = None
     background: bool = True

@@ -9,6 +9,8 @@ from handoff_service.core.serialise import RecordError
 
 
 class Api(StrEnum):
+    """The kind of API that a configured model is called through."""
+
     OPENAI = "openai"
     ANTHROPIC = "anthropic"
 

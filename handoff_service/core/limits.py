@@ -9,6 +9,8 @@ MIB = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The `[limits]` table of the config file: the most that Handoff accepts."""
+
     log_bytes: int = 1024 * MIB
     item_bytes: int = 40 * MIB
     thread_items: int = 2_000_000

@@ -57,6 +57,8 @@ class Direct:
 
 
 class Remote:
+    """The backend that calls a running server."""
+
     def __init__(self, channel: grpc.aio.Channel, settings: Settings, advice: str) -> None:
         self._channel = channel
         self._settings = settings

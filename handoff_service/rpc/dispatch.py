@@ -19,6 +19,8 @@ _DECODED_ON_THE_LOOP_BYTES = 32 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Method:
+    """One RPC: its proto types, and the route that serves it."""
+
     name: str
     service_name: str
     request_class: type[Message]

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class Health(aio.HealthServicer):  # type: ignore[misc]
+    """The gRPC health service, which reports whether the store works."""
+
     def __init__(self, check_store: Callable[[], Awaitable[None]], service_names: Sequence[str]) -> None:
         super().__init__()
         self.store_works = True

@@ -20,6 +20,8 @@ _AFTER_A_HANDOFF_SECONDS = 3_600
 
 
 class Metrics:
+    """The server's Prometheus metrics."""
+
     def __init__(self, store_works: Callable[[], bool]) -> None:
         try:
             from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector

@@ -12,6 +12,8 @@ from handoff_service.summarisers.calls import Ending, Reply, failure
 
 
 class _Adapter(Protocol):
+    """A module that calls one API."""
+
     async def reply(self, endpoint: Endpoint, system: str, prompt: str, max_tokens: int) -> Reply: ...
 
 

@@ -22,6 +22,8 @@ _ADVICE = {
 
 
 class Ending(StrEnum):
+    """Why a model's reply ended."""
+
     FINISHED = "finished"
     LENGTH = "length"
     DECLINED = "declined"
@@ -29,6 +31,8 @@ class Ending(StrEnum):
 
 
 class Reply(NamedTuple):
+    """A model's reply, and why it ended."""
+
     text: str
     ending: Ending
 

@@ -25,6 +25,8 @@ _ARGUMENT_KEYS = frozenset({"input", "args"})
 
 
 class Accounting(StrEnum):
+    """How tokens are counted: with a tokenizer, or as one for each byte, which no tokenizer exceeds."""
+
     MEASURED = "measured"
     WORST_CASE = "worst_case"
 

@@ -12,6 +12,8 @@ FOLLOW_UP_PROMPT = "The history was compacted. Resume my last request, without r
 
 
 class Continuation(StrEnum):
+    """What a caller does when compaction falls due inside a tool loop."""
+
     INLINE = "inline"
     FOLLOW_UP = "follow_up"
     OFF = "off"

@@ -42,6 +42,8 @@ Reply with JSON alone, listing only the merged notes:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """An entry that the curator's model proposes, citing the `item` that it rests on."""
+
     item: int
     category: str
     title: str
@@ -60,6 +62,8 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class Merge:
+    """The model's proposal to replace several numbered `notes` with one."""
+
     notes: tuple[int, ...]
     title: str
     text: str

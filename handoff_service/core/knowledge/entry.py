@@ -24,6 +24,8 @@ _LEADING_BLANK_LINES = re.compile(r"\s*\n")
 
 
 class Author(StrEnum):
+    """Who wrote an entry."""
+
     PERSON = "person"
     MODEL = "model"
     CURATOR = "curator"
@@ -71,6 +73,8 @@ class Wording(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class KnowledgeEntry:
+    """One standing note of a project."""
+
     entry_id: str
     project: str
     category: str

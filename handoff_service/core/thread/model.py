@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class RunStatus(StrEnum):
+    """How far a run has got."""
+
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -30,6 +32,8 @@ class Thread:
 
 @dataclass(frozen=True, slots=True)
 class ModelSelection:
+    """The model that a run used, with its options."""
+
     model: str = ""
     options: dict[str, str] = field(default_factory=dict)
 

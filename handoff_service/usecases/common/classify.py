@@ -8,6 +8,8 @@ from handoff_service.usecases.common.service import Caller, Service
 
 @dataclass(frozen=True, slots=True)
 class ProviderError:
+    """The request of `ClassifyError`."""
+
     message: str = ""
     status: int | None = None
 

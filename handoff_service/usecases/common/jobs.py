@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 class Jobs:
+    """Runs background work in this process, and takes the leases that keep a job to one server."""
+
     def __init__(self, store: Store, *, enabled: bool) -> None:
         self.enabled = enabled
         self._store = store

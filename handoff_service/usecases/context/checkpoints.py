@@ -31,6 +31,8 @@ from handoff_service.usecases.summaries.breaker import counted
 
 @dataclass(frozen=True, slots=True)
 class SaveCheckpoint:
+    """The request of `SaveCheckpoint`."""
+
     thread_id: str
     identity: Identity
     output_json: str
@@ -44,6 +46,8 @@ class SaveCheckpoint:
 
 @dataclass(frozen=True, slots=True)
 class CreateCheckpoint:
+    """The request of `CreateCheckpoint`."""
+
     request: PrepareContext
     request_id: str = ""
     active_tools: tuple[str, ...] = ()
@@ -51,17 +55,23 @@ class CreateCheckpoint:
 
 @dataclass(frozen=True, slots=True)
 class OneCheckpoint:
+    """The response of `SaveCheckpoint`."""
+
     checkpoint: Checkpoint
 
 
 @dataclass(frozen=True, slots=True)
 class CreatedCheckpoint:
+    """The response of `CreateCheckpoint`."""
+
     checkpoint: Checkpoint
     warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ListCheckpoints:
+    """The request of `ListCheckpoints`."""
+
     thread_id: str
     page_size: int = 0
     page_token: str = ""
@@ -69,6 +79,8 @@ class ListCheckpoints:
 
 @dataclass(frozen=True, slots=True)
 class CheckpointPage:
+    """The response of `ListCheckpoints`."""
+
     checkpoints: tuple[Checkpoint, ...]
     next_page_token: str
 

@@ -36,6 +36,8 @@ _REPORTED_ALREADY = (
 
 @dataclass(frozen=True, slots=True)
 class ReportUsage:
+    """The request of `ReportUsage`."""
+
     thread_id: str
     context_id: str
     usage_json: str = ""
@@ -44,6 +46,8 @@ class ReportUsage:
 
 @dataclass(frozen=True, slots=True)
 class UsageReported:
+    """The response of `ReportUsage`."""
+
     estimated_tokens: int
     reported_tokens: int
     calibration: Calibration
@@ -51,6 +55,8 @@ class UsageReported:
 
 @dataclass(frozen=True, slots=True)
 class ReportOverflow:
+    """The request of `ReportOverflow`."""
+
     request: PrepareContext
     context_id: str
     message: str = ""
@@ -60,6 +66,8 @@ class ReportOverflow:
 
 @dataclass(frozen=True, slots=True)
 class OverflowReported:
+    """The response of `ReportOverflow`."""
+
     verdict: ErrorVerdict
     context: PreparedContext | None = None
 

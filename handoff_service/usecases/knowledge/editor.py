@@ -23,6 +23,8 @@ _MOST_WARNINGS = 100
 
 @dataclass(slots=True)
 class EntryChanges:
+    """The ids of the entries that a call added, updated and deleted, and its warnings."""
+
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
@@ -37,6 +39,8 @@ class EntryChanges:
 
 @dataclass(frozen=True, slots=True)
 class Changed:
+    """A response that reports changes to entries."""
+
     changes: EntryChanges
 
 

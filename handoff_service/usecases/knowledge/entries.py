@@ -19,6 +19,8 @@ from handoff_service.usecases.knowledge.editor import KnowledgeEditor, open_edit
 
 @dataclass(frozen=True, slots=True)
 class AddEntry:
+    """The request of `AddEntry`."""
+
     project: str = ""
     category: str = ""
     title: str = ""
@@ -30,6 +32,8 @@ class AddEntry:
 
 @dataclass(frozen=True, slots=True)
 class UpdateEntry:
+    """The request of `UpdateEntry`."""
+
     entry_id: str
     category: str | None = None
     title: str | None = None
@@ -39,6 +43,8 @@ class UpdateEntry:
 
 @dataclass(frozen=True, slots=True)
 class ListEntries:
+    """The request of `ListEntries`."""
+
     project: str = ""
     page_size: int = 0
     page_token: str = ""
@@ -46,11 +52,15 @@ class ListEntries:
 
 @dataclass(frozen=True, slots=True)
 class NamedEntry:
+    """A request that names one entry."""
+
     entry_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class ProposeEntry:
+    """The request of `ProposeEntry`."""
+
     thread_id: str
     category: str = ""
     title: str = ""
@@ -60,11 +70,15 @@ class ProposeEntry:
 
 @dataclass(frozen=True, slots=True)
 class OneEntry:
+    """A response that holds one entry."""
+
     entry: KnowledgeEntry
 
 
 @dataclass(frozen=True, slots=True)
 class EntryPage:
+    """The response of `ListEntries`."""
+
     entries: tuple[KnowledgeEntry, ...]
     next_page_token: str
 

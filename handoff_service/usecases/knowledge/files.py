@@ -14,12 +14,16 @@ from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, Kno
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """The text of an AGENTS.md, to import from or export to."""
+
     project: str
     markdown: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Exported:
+    """The response of `ExportEntries`."""
+
     markdown: str
     changes: EntryChanges
     entry_count: int

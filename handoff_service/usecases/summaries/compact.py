@@ -16,6 +16,8 @@ from handoff_service.usecases.summaries.model import Summariser, choose_model
 
 @dataclass(frozen=True, slots=True)
 class CompactThread:
+    """The request of `CompactThread`."""
+
     thread_id: str
     dry_run: bool = False
     summariser: Summariser | None = None
@@ -25,6 +27,8 @@ class CompactThread:
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """One message of the `CompactThread` stream. It has one of its fields."""
+
     statistics: Statistics | None = None
     progress: Progress | None = None
     result: Result | None = None

@@ -39,6 +39,8 @@ class Reach:
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
+    """What a compaction would cover, and how many prompts it would take."""
+
     model: str
     context_window: int
     item_count: int
@@ -50,6 +52,8 @@ class Statistics:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """The summaries that a compaction made, and what it cost."""
+
     summaries: tuple[Summary, ...]
     tokens_before: int
     tokens_after: int
@@ -74,6 +78,8 @@ class Work:
 
 
 class Compaction:
+    """One job of summarising a thread's older part with one model."""
+
     def __init__(self, service: Service, caller: Caller, row: ThreadRow, model: Model, reach: Reach) -> None:
         self._service, self._caller, self._row, self._model, self._reach = service, caller, row, model, reach
 

@@ -19,6 +19,8 @@ POLL_SECONDS = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Cancelled:
+    """The response of `CancelCompaction`."""
+
     was_running: bool
 
 

@@ -27,12 +27,16 @@ TOO_LONG = "too_long"
 
 
 class Summariser(StrEnum):
+    """Which of the two configured models writes a summary."""
+
     CHAT = "chat"
     UTILITY = "utility"
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """A configured model that Handoff itself calls, with its profile and context window."""
+
     endpoint: Endpoint
     profile: ModelProfile
     window: int

@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class PruneThread:
+    """The request of `PruneThread`."""
+
     thread_id: str
     dry_run: bool = False
     max_age_days: int | None = None
@@ -34,6 +36,8 @@ class PruneThread:
 
 @dataclass(frozen=True, slots=True)
 class Pruned:
+    """The response of `PruneThread`."""
+
     pruned_items: int
     pruned_bytes: int
     kept_bytes: int

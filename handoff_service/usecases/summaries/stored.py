@@ -15,6 +15,8 @@ from handoff_service.usecases.common.service import Caller, Service
 
 @dataclass(frozen=True, slots=True)
 class ListSummaries:
+    """The request of `ListSummaries`."""
+
     thread_id: str
     page_size: int = 0
     page_token: str = ""
@@ -22,6 +24,8 @@ class ListSummaries:
 
 @dataclass(frozen=True, slots=True)
 class SummaryPage:
+    """The response of `ListSummaries`."""
+
     summaries: tuple[Summary, ...]
     next_page_token: str
 
