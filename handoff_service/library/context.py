@@ -57,6 +57,7 @@ class FittedContext(ReadBack):
     warnings: tuple[str, ...]
     not_carried: tuple[str, ...]
     _planned: PlannedContext = field(repr=False, compare=False)
+    _inputs: ContextInput = field(repr=False, compare=False)
     _count: Callable[[], ContextBudget] = field(repr=False, compare=False)
 
     @cached_property
@@ -120,6 +121,7 @@ def fit(
         warnings=(*log_warnings(info), *warnings_of(inputs, cut)),
         not_carried=not_carried_by(inputs, planned),
         _planned=planned,
+        _inputs=inputs,
         _count=lambda: bounds.report(estimate if is_counted else fitting.whole_tokens(), cut.layer),
         _items=measured.items,
         _target=target,

@@ -1,0 +1,183 @@
+"""A callback that fits each LiteLLM request, in the SDK or the proxy, to the deployment which is about to get it."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import litellm
+from anyio.to_thread import run_sync
+from cachetools import LRUCache
+from litellm.integrations.custom_logger import CustomLogger
+
+from handoff_service.formats.parsing.values import Record, first, integer, label, mapping, section
+from handoff_service.integrations.fitter import ContextWindow, Fitter, Request, opening_of
+from handoff_service.integrations.splice import MessageShape, Outputs, with_output, without_thinking_blocks
+
+__all__ = ["HandoffCallback", "callback"]
+
+_CALLS_IN_FLIGHT = 16_384
+
+
+def _chat_outputs(message: Any, outputs: Outputs) -> Any:
+    fields = mapping(message)
+    output = outputs.get(label(fields.get("tool_call_id")))
+    return {**fields, "content": with_output(fields.get("content"), output)} if output else message
+
+
+def _anthropic_outputs(message: Any, outputs: Outputs) -> Any:
+    fields, blocks = mapping(message), []
+    for block in fields["content"]:
+        call_id = section(block).get("tool_use_id")
+        if call_id not in outputs or block["type"] != "tool_result":
+            blocks.append(block)
+        elif output := outputs[call_id]:
+            blocks.append({**block, "content": with_output(block.get("content"), output)})
+    return {**fields, "content": blocks}
+
+
+def _responses_outputs(item: Any, outputs: Outputs) -> Any:
+    fields = mapping(item)
+    output = outputs.get(label(fields.get("call_id")))
+    if not output or not label(fields.get("type")).startswith(("function", "custom_tool")):
+        return item
+    return {**fields, "output": with_output(fields.get("output"), output, "input_text")}
+
+
+def _without_thinking(message: Any) -> Any:
+    fields = mapping(message)
+    content = without_thinking_blocks(fields.get("content"))
+    if content is fields.get("content") and not fields.get("thinking_blocks"):
+        return message
+    beside = {**section(fields.get("provider_specific_fields")), "thinking_blocks": None}
+    kept = {**fields, "content": content, "provider_specific_fields": beside}
+    return {key: kept[key] for key in fields if key not in ("thinking_blocks", "reasoning_content")}
+
+
+class _Api(NamedTuple):
+    """One of the APIs that LiteLLM takes: the key of a request's messages, and their shape."""
+
+    key: str
+    shape: MessageShape[Any]
+
+
+_CHAT = _Api("messages", MessageShape("openai-chat", list, _chat_outputs, _without_thinking))
+_MESSAGES = _Api("messages", MessageShape("anthropic", list, _anthropic_outputs, _without_thinking))
+_RESPONSES = _Api("input", MessageShape("openai-responses", list, _responses_outputs, _without_thinking))
+_APIS = {
+    "completion": _CHAT,
+    "acompletion": _CHAT,
+    "anthropic_messages": _MESSAGES,
+    "responses": _RESPONSES,
+    "aresponses": _RESPONSES,
+}
+
+
+class _Call(NamedTuple):
+    """What is kept of a request until its outcome is known.
+
+    `is_async` says which pair of hooks serves it, and `tokens` is its size if it was cut.
+    """
+
+    opening: Hashable
+    is_async: bool
+    tokens: int | None = None
+
+
+class HandoffCallback(CustomLogger):
+    """Cuts a history that is too long for its deployment, after the Router has chosen one.
+
+    `context_window` overrides LiteLLM's model information, and may name a model or a model group. LiteLLM runs no
+    tools, so the model is offered none for reading back what was left out.
+    """
+
+    def __init__(self, *, context_window: ContextWindow = None) -> None:
+        super().__init__()
+        self._fitter = Fitter(context_window)
+        self._calls: LRUCache[object, _Call] = LRUCache(_CALLS_IN_FLIGHT)
+        self._lock = threading.Lock()
+
+    async def async_pre_call_deployment_hook(self, kwargs: Record, call_type: Any) -> Record | None:
+        api = _APIS.get(getattr(call_type, "value", ""))
+        # A call with `fallbacks` comes here again for each model, and each is to have the whole history to fit.
+        if api is None or (kwargs.get("fallbacks") and api is _CHAT):
+            return None
+        if "model" not in kwargs or not isinstance(kwargs.get(api.key), list):
+            return None
+        messages = await run_sync(partial(self._fit, api, kwargs, kwargs, is_async=True))
+        if messages is None:
+            return None
+        if api is _CHAT and (logged := kwargs.get("litellm_logging_obj")):
+            logged.update_messages(messages)  # a stream that reports no usage is priced from these
+        return {**kwargs, api.key: messages}
+
+    async def async_post_call_failure_deployment_hook(
+        self, request_data: Mapping[str, Any], exception: Exception, call_type: Any, fallback_depth: int | None = None
+    ) -> None:
+        """No hook can send a request again, but the Router's next attempt is smaller, and so is the next request."""
+        api, request = _APIS.get(getattr(call_type, "value", "")), dict(request_data)
+        if api and (call := self._call(request)):
+            await run_sync(self._fitter.learn, partial(_describe, api, request, request, call), call.tokens, exception)
+
+    def log_pre_api_call(self, model: str, messages: object, kwargs: Record) -> None:
+        """A synchronous call skips the deployment hook, but shows this one the provider's body before it is sent."""
+        call, sent = self._call(kwargs), section(kwargs.get("additional_args"))
+        if kwargs.get("call_type") != "completion" or (call and call.is_async):
+            return
+        body, provider = sent.get("complete_input_dict"), kwargs.get("custom_llm_provider")
+        is_chat = provider in ("openai", "azure") or "/chat/completions" in str(sent.get("api_base"))
+        api = _MESSAGES if provider == "anthropic" else _CHAT if is_chat else None
+        if api and isinstance(body, dict) and isinstance(body.get(api.key), list):
+            body[api.key] = self._fit(api, body, _route(kwargs), is_async=False) or body[api.key]
+
+    def log_failure_event(self, kwargs: Record, response_obj: object, start_time: object, end_time: object) -> None:
+        call, error = self._call(kwargs), kwargs.get("exception")
+        if call and error and not call.is_async:
+            body = {**section(kwargs.get("optional_params")), "messages": kwargs.get("messages")}
+            self._fitter.learn(partial(_describe, _CHAT, body, _route(kwargs), call), call.tokens, error)
+
+    def _fit(self, api: _Api, body: Record, route: Record, *, is_async: bool) -> list[Any] | None:
+        call = _Call(opening_of(body[api.key]), is_async)
+        fitted = self._fitter.fit(partial(_describe, api, body, route, call))
+        with self._lock:
+            self._calls[route.get("litellm_call_id")] = call._replace(tokens=fitted.tokens) if fitted else call
+        return fitted.messages if fitted else None
+
+    def _call(self, route: Record) -> _Call | None:
+        with self._lock:
+            return self._calls.get(route.get("litellm_call_id"))
+
+
+def _route(details: Record) -> Record:
+    """LiteLLM's own parameters, from what it gives a logging hook."""
+    model = f"{details.get('custom_llm_provider')}/{details.get('model')}"
+    return {**section(details.get("litellm_params")), "model": model, "litellm_call_id": details.get("litellm_call_id")}
+
+
+def _describe(api: _Api, body: Record, route: Record, call: _Call) -> Request[Any]:
+    """`route` holds LiteLLM's own parameters, which say where the request goes."""
+    model = label(route["model"])
+    group = section(first(route, "litellm_metadata", "metadata")).get("model_group")
+    stated = integer(section(route.get("model_info")).get("max_input_tokens"))
+    return Request(
+        api.shape,
+        body[api.key],
+        model=model,
+        opening=call.opening,
+        endpoint=str(first(route, "api_base", "base_url")),
+        aliases=[model.partition("/")[2], label(group)],
+        window=stated or _listed_window(model),
+        max_output_tokens=integer(first(body, "max_completion_tokens", "max_tokens", "max_output_tokens")),
+        system=first(body, "system", "instructions"),
+        tools=first(body, "tools", "functions") or (),
+    )
+
+
+def _listed_window(model: str) -> int | None:
+    """From LiteLLM's table itself, since `get_model_info` calls some providers' servers."""
+    listings = (section(litellm.model_cost.get(name)) for name in (model, model.partition("/")[2]))
+    return next(filter(None, (integer(listing.get("max_input_tokens")) for listing in listings)), None)
+
+
+callback = HandoffCallback()
+"""For a proxy's config file, which names an object and not a class."""
