@@ -12,6 +12,7 @@ from handoff_service.usecases.context import checkpoints
 from handoff_service.usecases.context.continuation import plan_continuation
 from handoff_service.usecases.context.prepare import prepare_context
 from handoff_service.usecases.context.reports import report_overflow, report_usage
+from handoff_service.usecases.erase.erase_item import erase_item
 from handoff_service.usecases.handoff.deliver import record_delivery
 from handoff_service.usecases.handoff.prepare import prepare_handoff
 from handoff_service.usecases.ingest.append import append
@@ -60,6 +61,7 @@ ROUTES = {
     "GetThread": Route(manage.get_thread, Scope.READ),
     "ListThreads": Route(manage.list_threads, Scope.READ),
     "DeleteThread": Route(manage.delete_thread, Scope.DELETE),
+    "EraseItem": Route(erase_item, Scope.DELETE),
     "Append": Route(append, Scope.WRITE),
     "AppendStream": Route(append_stream, Scope.WRITE),
     "ListItems": Route(manage.list_items, Scope.READ),

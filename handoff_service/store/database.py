@@ -110,6 +110,10 @@ class Database(Protocol):
     def schema_words(self) -> Mapping[str, str]:
         """This database's SQL for each `{placeholder}` in the migrations."""
 
+    @property
+    def wipes_files(self) -> bool:
+        """Whether a `scrub` leaves no byte of deleted text in the database's files."""
+
     def connect(self, access: Access) -> AbstractAsyncContextManager[Transaction]:
         """A connection in a transaction (none for `READ`), committed on a clean exit and otherwise rolled back."""
 

@@ -14,7 +14,7 @@ from handoff_service.store import bulk
 from handoff_service.store.blobs import Blobs
 from handoff_service.store.claims import SHOWN_ITEM
 from handoff_service.store.database import Connection, Place, Row, batches, marks
-from handoff_service.store.packing import PackedItem, unpack
+from handoff_service.store.packing import ERASED, PackedItem, unpack
 
 SMALL_BODY_BYTES = 256 * 1024
 """Up to this size an item is read along with its row, and is decoded without leaving the event loop."""
@@ -42,6 +42,10 @@ class ItemRow(NamedTuple):
     epoch: int
     fingerprint: str
     body_bytes: int
+
+    @property
+    def erased(self) -> bool:
+        return self.fingerprint == ERASED
 
     def item(self, body: bytes) -> Item:
         return unpack(body, self.position, self.item_id, self.run_id, self.provider_thread_id)
@@ -95,9 +99,10 @@ class Items:
             sql = f"UPDATE items SET undone = 1, revision = ? WHERE thread_key = ? AND position IN ({marks(batch)})"
             await self._connection.execute(sql, revision, thread_key, *batch)
 
-    async def undone_since(self, thread_key: int, version: int) -> bool:
-        sql = "SELECT 1 FROM items WHERE thread_key = ? AND revision > ? AND undone = 1 LIMIT 1"
-        return bool(await self._connection.fetch(sql, thread_key, version))
+    async def withdrawn_since(self, thread_key: int, version: int) -> bool:
+        """Whether an item was rolled back or erased after a version."""
+        sql = "SELECT 1 FROM items WHERE thread_key = ? AND revision > ? AND (undone = 1 OR fingerprint = ?) LIMIT 1"
+        return bool(await self._connection.fetch(sql, thread_key, version, ERASED))
 
     async def rows_by_id(self, thread_key: int, item_ids: Sequence[str]) -> dict[str, ItemRow]:
         return {head.item_id: head for head in await self._rows_in(thread_key, "item_id", item_ids)}
@@ -149,6 +154,11 @@ class Items:
             )
         small = sum(len(row[0]) for row in rows) <= SMALL_BODY_BYTES
         return _unpack_all(rows) if small else await bulk.run(_unpack_all, rows)
+
+    async def bodies(self, thread_key: int, first: int, last: int) -> list[bytes]:
+        """The content of a range of items, as the JSON that is stored."""
+        sql = "SELECT body FROM items WHERE thread_key = ? AND position BETWEEN ? AND ? ORDER BY position"
+        return [row[0] for row in await self._connection.fetch(sql, thread_key, first, last)]
 
     async def load_across(self, places: Sequence[Place], most_bytes: int) -> list[tuple[Place, Item]]:
         """In the order given, a few items of many threads: the leading ones that fit in `most_bytes`."""

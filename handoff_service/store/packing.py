@@ -12,6 +12,9 @@ from handoff_service.core.thread.digest import ItemDigest
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import is_native_call
 
+ERASED = "erased"
+"""The fingerprint of an erased item, which keeps no hash of what it held."""
+
 
 class PackedItem(NamedTuple):
     """The columns of `items`, then the terms for the index and the attachments' bytes by their hash.

@@ -9,7 +9,7 @@ from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.handoff.delivery import Delivery, Rewind
 from handoff_service.core.handoff.native import DeliveryTotals
 from handoff_service.core.summaries.coverage import Summary
-from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run
+from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run, Thread
 from handoff_service.store.records import RecordType
 
 INNER = "inner"
@@ -34,9 +34,16 @@ class ImportedSource:
 
 @dataclass(frozen=True, slots=True)
 class ForkOrigin:
-    """When a fork's parent was made, which tells that thread from a later one with the same id."""
+    """Where a fork came from. A thread is named with its time of creation, since a later one may have the same id.
+
+    `root` is the first thread of the line of forks, if that is not the parent. It links them when some are deleted.
+    """
 
     parent_create_time: str
+    root: str = ""
+
+    def parent(self, fork: Thread) -> str:
+        return f"{self.parent_create_time}/{fork.parent_thread_id}"
 
 
 @dataclass(frozen=True, slots=True)

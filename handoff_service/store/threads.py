@@ -11,6 +11,7 @@ from handoff_service.core.serialise import dump, load
 from handoff_service.core.thread.model import Thread
 from handoff_service.store.claims import Claims
 from handoff_service.store.database import Connection, Row, batches, marks, project_marker
+from handoff_service.store.record_types import ORIGIN, ForkOrigin
 
 _COLUMNS = "key, version, thread_id, project, last_position, update_time, body"
 _NAMED = "tenant = ? AND thread_id = ?"
@@ -84,6 +85,23 @@ class Threads:
         where = f"tenant = ? AND hidden = 0 AND key < ?{where}"
         sql = f"SELECT {_COLUMNS} FROM threads WHERE {where} ORDER BY key DESC LIMIT ?"
         return list(map(_row, await self._connection.fetch(sql, tenant, before_key or 2**62, *args, limit)))
+
+    async def forks(self, tenant: str) -> list[tuple[ThreadRow, ForkOrigin]]:
+        origin = "(SELECT body FROM records WHERE thread_key = threads.key AND shelf = ?)"
+        sql = f"SELECT {_COLUMNS}, {origin} FROM threads WHERE tenant = ? AND hidden = 0 AND {origin} IS NOT NULL"
+        rows = await self._connection.fetch(sql, ORIGIN.name, tenant, ORIGIN.name)
+        return [(_row(row[:-1]), ORIGIN.parse(row[-1])) for row in rows]
+
+    async def retitle(self, row: ThreadRow, title: str) -> None:
+        body = json.dumps(dump(replace(row.thread, title=title)))
+        await self._connection.execute("UPDATE threads SET body = ? WHERE key = ?", body, row.key)
+
+    async def note_erase(self, row: ThreadRow) -> None:
+        await self._connection.execute("UPDATE threads SET erase_version = version WHERE key = ?", row.key)
+
+    async def erased_since(self, row: ThreadRow) -> bool:
+        """Whether an item was erased after `row` was read. What was made from its items must not be stored then."""
+        return (await self.erase_versions([row.key])).get(row.key, 0) > row.version
 
     async def erase_versions(self, keys: Sequence[int]) -> dict[int, int]:
         """For each of these threads that exists, its version when an item was last erased from it, or zero."""

@@ -18,6 +18,7 @@ class Calls:
     get_thread = unary(of_thread(threads.GetThreadRequest), threads.GetThreadResponse)
     list_threads = paged(threads.ListThreadsRequest, threads.ListThreadsResponse, lambda r: r.threads)
     delete_thread = unary(of_thread(threads.DeleteThreadRequest), threads.DeleteThreadResponse)
+    erase_item = unary(of_thread(threads.EraseItemRequest), threads.EraseItemResponse)
     append = _threads.appending(of_thread(threads.AppendRequest))
     record = Call(_threads.record)
     list_items = paged(of_thread(threads.ListItemsRequest), threads.ListItemsResponse, lambda r: r.items)

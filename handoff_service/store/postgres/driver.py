@@ -104,6 +104,8 @@ class _Connection:
 class _Postgres(Pool):
     """A `Database`. Deleted rows leave its files when it vacuums them, which it does by itself."""
 
+    wipes_files = False
+
     def __init__(self, url: str) -> None:
         writers, readers = ([_Connection(url) for _ in range(count)] for count in (_WRITERS, READERS))
         super().__init__(_SCHEMA_WORDS, writers, readers)

@@ -180,6 +180,8 @@ class _Writer(_Reader):
 class _ReadOnly(Pool):
     """A `Database` on a file that cannot be written."""
 
+    wipes_files = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(_SCHEMA_WORDS, [], [_Reader(path) for _ in range(READERS)])
         self._path = path
@@ -195,6 +197,8 @@ class _ReadOnly(Pool):
 
 class _Writable(Pool):
     """A `Database`. Deleted text is zeroed at once, but stays in the log and in `residue` until a scrub."""
+
+    wipes_files = True
 
     def __init__(self, path: Path, lock: LockFile, pages: Pages) -> None:
         super().__init__(_SCHEMA_WORDS, [_Writer(path, lock)], [_Reader(path) for _ in range(READERS)])

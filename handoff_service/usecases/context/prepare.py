@@ -53,6 +53,7 @@ async def is_current(tx: Tx, loaded: LoadedContext) -> bool:
     stored_state = await tx.records.get(MODEL_STATES, key, state.model_key) or ModelState(state.model_key)
     return (
         stored_state == state
+        and not await tx.threads.erased_since(loaded.row)
         and (await tx.records.get(CUTS, key, kept.shape) or StoredCompactionPoint(kept.shape)) == kept
     )
 

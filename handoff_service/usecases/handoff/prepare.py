@@ -59,7 +59,7 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
             locked = await tx.threads.lock(caller.tenant, request.thread_id)
             if saved := await _saved(tx, locked, idempotency):
                 break
-            if locked.key != row.key or await tx.items.undone_since(row.key, row.version):
+            if locked.key != row.key or await tx.items.withdrawn_since(row.key, row.version):
                 continue
             if automatic and (first := await tx.records.get(DELIVERIES, row.key, handoff_id)) and _is_sent(first):
                 continue

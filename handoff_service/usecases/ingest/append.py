@@ -150,7 +150,7 @@ async def _store_items(writer: ThreadWriter, batch: _Batch, request: Append) -> 
     changed = []
     for index, item in enumerate(batch.items):
         head = known.get(item.item_id)
-        if head and head.fingerprint == item.fingerprint and not head.undone:
+        if head and (head.fingerprint == item.fingerprint or head.erased) and not head.undone:
             continue
         if head and (head.undone or head.status != Status.IN_PROGRESS):
             state = "rolled back" if head.undone else head.status

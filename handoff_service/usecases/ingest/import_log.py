@@ -175,7 +175,7 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in page.items])
         for item in page.items:
             head = known.get(item.item_id)
-            settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not head.pruned
+            settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not (head.pruned or head.erased)
             if head is None or (settled and not await _is_same(tx, row.key, head, item)):
                 return False
             if item.item_id == source.tip_id:
@@ -211,14 +211,14 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
         new = []
         for item in items:
             head = known.get(item.item_id)
-            if head is None or (head.undone and parted):
+            if head is None or (head.undone and parted and not head.erased):
                 added += 1
                 (changed if head else new).append(item._replace(position=head.position if head else 0))
                 continue
             last_shared = head.position
             rolled_back += bool(head.undone)
             reopens = item.status == Status.IN_PROGRESS and head.status != Status.IN_PROGRESS
-            if head.fingerprint != item.fingerprint and not (reopens or head.undone or head.pruned):
+            if head.fingerprint != item.fingerprint and not (reopens or head.undone or head.pruned or head.erased):
                 updated += 1
                 changed.append(item._replace(position=head.position))
         await writer.put_items(new)

@@ -15,6 +15,7 @@ from handoff_service.core.thread.model import Thread
 from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
+from handoff_service.store.packing import ERASED
 from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.staging import Spool
@@ -119,7 +120,9 @@ def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: 
     hashes.update(name for name, data in row.blobs.items() if data)
     if not hashes.issuperset(it.content_hash for it in item.attachments if it.content_hash):
         raise RecordError(f"an attachment of item {item.position} is missing or altered")
-    if exported.pruned:  # its stand-in is not to be found by a search
+    if exported.erased:
+        row = row._replace(fingerprint=ERASED)
+    if exported.pruned or exported.erased:  # its stand-in is not to be found by a search
         del row.terms[:]
     spool.add_item(row._replace(undone=int(exported.undone), pruned=int(exported.pruned)))
     return exported.revision

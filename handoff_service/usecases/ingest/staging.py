@@ -13,6 +13,7 @@ import anyio
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB, Limits
 from handoff_service.core.text import one_line, printable
+from handoff_service.core.thread.erasure import TITLE_CHARS
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import ProviderTurn
 from handoff_service.core.thread.unnest import Unnester
@@ -140,7 +141,7 @@ def stage_log(path: Path, spool: Spool, limits: Limits, report: Callable[[float]
         content.update(row.fingerprint.encode())
         spool.add_item(row, echo_of)
         if item.kind is Kind.USER_MESSAGE and not staged.opening_id:
-            staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, 80)
+            staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, TITLE_CHARS)
     staged.content = content.hexdigest()
     return staged
 

@@ -107,7 +107,7 @@ class _Curator:
         async with service.store.write() as tx:
             await self._save(tx, done)
             cited = await tx.items.rows_at(row.key, [source.position for _, source in accepted])
-            standing = {head.position for head in cited if not head.undone}
+            standing = {head.position for head in cited if not (head.undone or head.erased)}
             async with open_editor(tx, self._caller, row.thread.project, self.changes) as editor:
                 for wording, source in accepted:
                     if source.position in standing:

@@ -4,8 +4,11 @@ import errno
 import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 from pathlib import Path
+from typing import IO
 
 import anyio
 
@@ -28,26 +31,41 @@ async def archive(tx: Tx, caller: Caller, row: ThreadRow, folder: str) -> tuple[
     within = Path(_folder_name(caller.tenant), _folder_name(thread.thread_id))
     stem = f"{thread.update_time:%Y%m%dT%H%M%S.%fZ}-v{row.version}"
     files = {format: within / f"{stem}.{suffix}" for format, suffix in _SUFFIXES.items()}
-    try:
+    with archive_errors():
         for made in (root, root / within.parent, root / within):
             made.mkdir(mode=0o700, parents=True, exist_ok=True)
         for format, path in files.items():
-            await _write(tx, row, format, root / path)
-    except OSError as error:
-        reason = Reason.STORE_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Reason.BAD_CONFIG
-        raise HandoffError(reason, f"cannot write to summaries.archive_folder ({error.strerror}): fix it") from None
+            with replacing(root / path) as file:
+                await write_export(tx, row, format, file)
+                file.flush()
+                await anyio.to_thread.run_sync(os.fsync, file)  # or `replacing` would wait for it on the event loop
     return tuple(path.as_posix() for path in files.values())
 
 
-async def _write(tx: Tx, row: ThreadRow, format: ExportFormat, path: Path) -> None:
-    """Whole and durable, or absent: retention counts on it."""
+def archives_of(folder: str, tenant: str, thread_id: str) -> list[Path]:
+    """The JSON archives of every thread that has had this id."""
+    return sorted(Path(os.path.expanduser(folder), _folder_name(tenant), _folder_name(thread_id)).glob("*-v*.json"))
+
+
+@contextmanager
+def archive_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = Reason.STORE_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Reason.BAD_CONFIG
+        raise HandoffError(reason, f"cannot write to summaries.archive_folder ({error.strerror}): fix it") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` whole and durably, or not at all: retention counts on it."""
     descriptor, partial = tempfile.mkstemp(".partial", ".", path.parent)
     try:
         with open(descriptor, "wb") as file:
-            await write_export(tx, row, format, file)
+            yield file
             file.flush()
-            await anyio.to_thread.run_sync(os.fsync, descriptor)
-        await anyio.to_thread.run_sync(_put_in_place, partial, path)
+            os.fsync(descriptor)
+        _put_in_place(partial, path)
     finally:
         Path(partial).unlink(missing_ok=True)
 

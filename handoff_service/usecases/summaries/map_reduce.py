@@ -99,7 +99,8 @@ class MapReduceSummariser:
             text = await self._ask(chunk.prompt(words // 2))
         async with store.write() as tx:
             await hold_thread(tx.connection, self._row.key)
-            await tx.records.put(REPLIES, self._row.key, CachedReply(key, text, chunk.first, chunk.last))
+            if not await tx.threads.erased_since(self._row):
+                await tx.records.put(REPLIES, self._row.key, CachedReply(key, text, chunk.first, chunk.last))
         return chunk.summarised(text)
 
     async def _ask(self, prompt: str) -> str:

@@ -1,6 +1,8 @@
 """Fork, merge back and roll back."""
 
+import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 import anyio
 
@@ -12,6 +14,7 @@ from handoff_service.core.thread.model import Run, RunStatus, Thread
 from handoff_service.store import Tx
 from handoff_service.store.claims import BATCH_ROWS, item_batches
 from handoff_service.store.database import batches
+from handoff_service.store.items import ItemRow
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import ORIGIN, REWINDS, RUNS, ForkOrigin
 from handoff_service.store.summaries import Summaries
@@ -25,6 +28,8 @@ from handoff_service.usecases.threads.manage import OneThread, checked_title, de
 
 @dataclass(frozen=True, slots=True)
 class Fork:
+    """The request of `ForkThread`."""
+
     thread_id: str
     request_id: str = ""
     fork_thread_id: str = ""
@@ -35,18 +40,24 @@ class Fork:
 
 @dataclass(frozen=True, slots=True)
 class MergeBack:
+    """The request of `MergeBack`."""
+
     thread_id: str
     request_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Merged:
+    """The response of `MergeBack`."""
+
     thread: Thread
     merged_items: int
 
 
 @dataclass(frozen=True, slots=True)
 class RollBack:
+    """The request of `RollBack`."""
+
     thread_id: str
     request_id: str = ""
     run_id: str = ""
@@ -55,6 +66,8 @@ class RollBack:
 
 @dataclass(frozen=True, slots=True)
 class RolledBack:
+    """The response of `RollBack`."""
+
     undone_run_ids: tuple[str, ...]
     undone_items: int
     superseded_handoff_ids: tuple[str, ...]
@@ -87,7 +100,9 @@ async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThr
             await tx.claims.pause()
             await tx.records.put(RUNS, fork.key, *some_runs)
         await Summaries(tx.records, parent.key).copy_to(fork.key, position)
-        await tx.records.put(ORIGIN, fork.key, ForkOrigin(str(parent.thread.create_time)))
+        origin = await tx.records.get(ORIGIN, parent.key, "origin")
+        root = origin.root or origin.parent(parent.thread) if origin else ""
+        await tx.records.put(ORIGIN, fork.key, ForkOrigin(str(parent.thread.create_time), root))
         return await idempotency.keep(tx, parent.key, OneThread(fork.thread))
 
 
@@ -101,13 +116,14 @@ async def merge_back(service: Service, caller: Caller, request: MergeBack) -> Me
         if fork.thread.fork_position is None:
             raise HandoffError(Reason.NOT_A_FORK, f"thread {request.thread_id!r} is not a fork: name the fork")
         parent = await tx.threads.lock(caller.tenant, fork.thread.parent_thread_id)
-        if await tx.records.get(ORIGIN, fork.key, "origin") != ForkOrigin(str(parent.thread.create_time)):
+        origin = await tx.records.get(ORIGIN, fork.key, "origin")
+        if origin is None or origin.parent(fork.thread) != identity_of(parent.thread):
             raise HandoffError(Reason.THREAD_NOT_FOUND, "this fork's parent was deleted: carry on in the fork")
         writer = ThreadWriter(tx, parent, limits)
         merged = await _merge(writer, fork, await in_place_of_pruned(tx, fork), limits)
         async for heads in tx.items.all_rows(fork.key):
             # Inherited items are at revision 1, unless they were open at the fork and have finished since.
-            new = [head.position for head in heads if head.revision > 1 and not head.undone and not head.pruned]
+            new = [head.position for head in heads if head.revision > 1 and not _is_withdrawn(head)]
             merged += await _merge(writer, fork, list((await tx.items.load(fork.key, new)).values()), limits)
         return await idempotency.keep(tx, fork.key, Merged(await writer.finish(), merged))
 
@@ -140,6 +156,24 @@ async def roll_back(service: Service, caller: Caller, request: RollBack) -> Roll
         return await idempotency.keep(tx, row.key, RolledBack(tuple(undone), len(hidden), handoff_ids))
 
 
+def identity_of(thread: Thread) -> str:
+    """What tells a thread from an earlier or a later one with the same id."""
+    return f"{thread.create_time}/{thread.thread_id}"
+
+
+def merged_id(fork: Thread, own_id: str) -> str:
+    """The id that a merge-back gives to the copy of a fork's item or run."""
+    return own_id and f"m{derived_id(fork.thread_id, str(fork.create_time), own_id)[1:]}"
+
+
+def is_merged_id(item_id: str) -> bool:
+    return bool(re.fullmatch("m[0-9a-f]{16}", item_id))
+
+
+def _is_withdrawn(row: ItemRow) -> bool:
+    return bool(row.undone or row.pruned or row.erased)
+
+
 async def _mark_rewinds(writer: ThreadWriter, holders: set[tuple[str, int]]) -> None:
     for provider_id, epoch in holders:
         if provider_id and (await writer.provider(provider_id)).epoch == epoch:
@@ -170,8 +204,7 @@ async def _cut(tx: Tx, row: ThreadRow, run_id: str, position: int | None) -> tup
 
 
 async def _merge(writer: ThreadWriter, fork: ThreadRow, items: list[Item], limits: Limits) -> int:
-    def name(own_id: str) -> str:
-        return own_id and f"m{derived_id(fork.thread.thread_id, str(fork.thread.create_time), own_id)[1:]}"
+    name = partial(merged_id, fork.thread)
 
     def pack_all() -> list[PackedItem]:
         moved = (replace(item, item_id=name(item.item_id), run_id=name(item.run_id), position=0) for item in items)
@@ -190,6 +223,6 @@ async def _merge(writer: ThreadWriter, fork: ThreadRow, items: list[Item], limit
         head = known.get(copy.item_id)
         if head is None and copy.run_id not in undone:
             changed.append(copy)
-        elif head and head.fingerprint != copy.fingerprint and not (head.undone or head.pruned):
+        elif head and head.fingerprint != copy.fingerprint and not _is_withdrawn(head):
             changed.append(copy._replace(position=head.position))
     return len(await writer.put_items(changed))

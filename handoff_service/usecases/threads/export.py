@@ -15,6 +15,7 @@ from handoff_service.core.limits import MIB
 from handoff_service.core.serialise import dump
 from handoff_service.core.text import compact_json, one_line, printable
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item
+from handoff_service.core.thread.model import Thread
 from handoff_service.core.thread.projection import describe, reference, shown_text
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
@@ -54,6 +55,7 @@ class ExportedItem:
     epoch: int = 0
     undone: bool = False
     pruned: bool = False
+    erased: bool = False
 
 
 async def export_thread(service: Service, caller: Caller, request: ExportThread) -> AsyncIterator[Chunk]:
@@ -79,7 +81,7 @@ async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     async for page in _pages_with_data(tx, row):
         yield (
             ("\n" if head.position == 1 else ",\n")
-            + compact_json(dump(ExportedItem(item, head.revision, head.epoch, bool(head.undone), bool(head.pruned))))
+            + compact_json(dump(_exported(head, item)))
             for head, item in page
         )
     yield ['\n],"records":[']
@@ -91,15 +93,25 @@ async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     yield ["\n]}\n"]
 
 
+def _exported(row: ItemRow, item: Item) -> ExportedItem:
+    return ExportedItem(item, row.revision, row.epoch, bool(row.undone), bool(row.pruned), row.erased)
+
+
 async def _markdown(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
-    name = one_line(f"{row.thread.thread_id} {row.thread.title}", 800)
-    yield [f"# Thread\n\n{_fenced(name)}"]
+    yield [markdown_of_thread(row.thread)]
     async for page in _pages(tx, row):
-        yield (
-            f"\n## {reference(item.position)} {describe(item.kind, item.status)}\n\n{_fenced(shown_text(item))}"
-            for head, item in page
-            if not head.undone and item.kind not in PRIVATE_KINDS
-        )
+        yield (markdown_of_item(item) for head, item in page if not head.undone)
+
+
+def markdown_of_thread(thread: Thread) -> str:
+    name = one_line(f"{thread.thread_id} {thread.title}", 800)
+    return f"# Thread\n\n{_fenced(name)}"
+
+
+def markdown_of_item(item: Item) -> str:
+    if item.kind in PRIVATE_KINDS:
+        return ""
+    return f"\n## {reference(item.position)} {describe(item.kind, item.status)}\n\n{_fenced(shown_text(item))}"
 
 
 async def _pages(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, Item]]]:
