@@ -37,6 +37,7 @@ def test_branches(client, thread):
     assert texts(client, thread) == ["one", "two", "three"]
     assert client.roll_back(thread_id=thread, position=1).undone_items == 2
     assert [hit.position for hit in client.thread_search(fork, query="three").items] == [2]
+    assert [place.thread_id for place in client.erase_item(fork, item_id="#1").erased] == [fork, thread]
     client.delete_thread(fork)
     with pytest.raises(errors.NotFoundError):
         client.get_thread(fork)

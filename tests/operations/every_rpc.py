@@ -30,6 +30,7 @@ PLAUSIBLE = {
     "text": "A text",
     "query": "launch code",
     "position": 1,
+    "item_id": "#1",
     "items": [user("One more")],
     "state": "DELIVERY_STATE_PENDING",
     "call": {"name": "thread_read", "arguments": '{"item_id": "#1"}', "call_id": "c1"},

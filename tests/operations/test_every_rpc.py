@@ -122,7 +122,7 @@ async def test_a_read_key_changes_nothing_and_a_write_key_deletes_no_thread(serv
     async with holding(await new_secret(server, "owner", [Scope.WRITE]), server.address) as writer:
         reasons = {rpc.name: (await answer(writer, rpc, names))[0] for rpc in RPCS}
     assert reasons["Append"] == "OK"
-    assert reasons["DeleteThread"] == reasons["PruneThread"] == "PERMISSION_DENIED"
+    assert reasons["DeleteThread"] == reasons["PruneThread"] == reasons["EraseItem"] == "PERMISSION_DENIED"
 
     async with holding(await new_secret(server, "owner", [Scope.DELETE]), server.address) as janitor:
         assert not [rpc.name for rpc in RPCS if PRIVATE in (await answer(janitor, rpc, names))[1]]

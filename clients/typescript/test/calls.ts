@@ -121,6 +121,8 @@ test("a log is streamed in and out", async () => {
   await client.exportThread({ threadId, path: join(files, "out.md") });
   assert.match(readFileSync(join(files, "out.md"), "utf8"), /^#/);
   await client.exportThread({ threadId, path: join(files, "out.json") });
+  assert.equal((await client.eraseItem({ threadId, itemId: "#1" })).erased[0]?.position, 1);
+  assert.equal((await texts(threadId))[0], "[erased]");
   await client.deleteThread({ threadId });
   const restored = await client.importLog({ source: readFileSync(join(files, "out.json")) });
   assert.equal((await texts(restored.threadId))[0], "from Node");

@@ -1,7 +1,6 @@
 """What is left of an erased item, and how its content is recognised elsewhere."""
 
 import re
-from collections.abc import Iterator
 from heapq import nlargest
 
 from handoff_service.core.text import one_line

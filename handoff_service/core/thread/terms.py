@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from operator import add
-from typing import TypeVar
+from typing import Any, TypeVar
 from zlib import crc32
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
@@ -45,6 +45,7 @@ class Memo(dict[bytes, T]):
 
     def __init__(self, work: Callable[[bytes], T]) -> None:
         self._work = work
+        _MEMOS.append(self)
 
     def __missing__(self, piece: bytes) -> T:
         result = self._work(piece)
@@ -53,6 +54,15 @@ class Memo(dict[bytes, T]):
                 self.clear()
             self[piece] = result
         return result
+
+
+_MEMOS: list[Memo[Any]] = []
+
+
+def forget_words() -> None:
+    """Empty every `Memo`, since they hold words of the texts that this process has read."""
+    for memo in _MEMOS:
+        memo.clear()
 
 
 def term_hashes(text: str) -> "array[int]":

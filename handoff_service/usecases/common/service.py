@@ -11,6 +11,7 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.read.readable import Readable
 from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.terms import forget_words
 from handoff_service.store import Store, open_store
 from handoff_service.usecases.common.cache import MetaCache, ThreadCache
 from handoff_service.usecases.common.jobs import Jobs
@@ -60,6 +61,7 @@ class Service:
         """Drop all that this process has cached of a thread, once some of its text was deleted."""
         for cache in (self.cache, self.contexts, self.large_items):
             cache.forget(thread_key)
+        forget_words()
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """Erasing one item's content from every copy that is within reach."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -16,10 +16,11 @@ from handoff_service.store.database import Access
 from handoff_service.store.items import ItemRow
 from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.packing import ERASED
-from handoff_service.store.record_types import RECORD_TYPES
+from handoff_service.store.record_types import DELIVERIES
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.agents.files import remove_launch_files
+from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service
 from handoff_service.usecases.erase.archives import Sought, erase_from_archive
 from handoff_service.usecases.erase.copies import Family, copies_of, family_of
 from handoff_service.usecases.erase.derived import HOLDING_TEXT, Derived
@@ -28,7 +29,6 @@ from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.knowledge.editor import open_editor
 from handoff_service.usecases.summaries.archive import archive_errors, archives_of
 from handoff_service.usecases.threads.branches import identity_of
-from handoff_service.usecases.threads.manage import remove_launch_files
 
 _SCRUB_SECONDS = 10
 _BEYOND_REACH = (
@@ -96,8 +96,7 @@ async def erase_item(service: Service, caller: Caller, request: EraseItem) -> Er
 
     for member in found.family.members:
         service.forget(member.key)
-    for thread_id in found.family.thread_ids:
-        await remove_launch_files(service, caller, thread_id)
+    await _remove_launch_files(service, caller, found)
     await store.undo_abandoned()  # a fork that was cut short holds copies too
     if not await store.scrub(_SCRUB_SECONDS):
         warnings.append("a long read keeps the text in the database's log for now: erase again once that has ended")
@@ -202,6 +201,15 @@ async def _erase_entries(tx: Tx, caller: Caller, found: _Found, traces: Traces) 
     table = Knowledge(tx.connection, caller.tenant)
     left = [entry for project in projects for entry in (await table.seen_by(project)).values()]
     return tuple(deleted), tuple({it.entry_id: 0 for it in left if traces.has_secret(f"{it.title}\n{it.text}")})
+
+
+async def _remove_launch_files(service: Service, caller: Caller, found: _Found) -> None:
+    """The files are this machine's user's, and no other tenant's to remove."""
+    for row in found.family.members if caller.tenant == DEFAULT_TENANT else ():
+        if row.key in found.copies:
+            async with service.store.read() as tx:
+                ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}
+            await anyio.to_thread.run_sync(remove_launch_files, row.thread.thread_id, service.settings, ids)
 
 
 async def _erase_from_archives(

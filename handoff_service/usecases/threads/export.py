@@ -80,9 +80,7 @@ async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     yield [f'{{"{EXPORT_KEY}":{version},"thread":{thread},"version":{row.version},"items":[']
     async for page in _pages_with_data(tx, row):
         yield (
-            ("\n" if head.position == 1 else ",\n")
-            + compact_json(dump(_exported(head, item)))
-            for head, item in page
+            ("\n" if head.position == 1 else ",\n") + compact_json(dump(_exported(head, item))) for head, item in page
         )
     yield ['\n],"records":[']
     separator = "\n"

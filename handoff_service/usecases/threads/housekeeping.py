@@ -8,12 +8,14 @@ from time import monotonic
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.thread.terms import forget_words
 from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.summaries.retention import apply_retention_everywhere
 
 TIDY_SECONDS = 1.0
 RETENTION_SECONDS = 600.0
 
+_WORDS_SECONDS = 60.0
 _SCRUB_SECONDS = 0.2
 _IDLE_PER_BUSY_SECOND = 10
 
@@ -26,6 +28,7 @@ async def keep_house(service: Service) -> None:
         tasks.start_soon(_repeat, TIDY_SECONDS, partial(_forget_removed, service, {}))
         tasks.start_soon(_repeat, TIDY_SECONDS, service.store.undo_abandoned)
         tasks.start_soon(_repeat, TIDY_SECONDS, partial(service.store.scrub, _SCRUB_SECONDS))
+        tasks.start_soon(_repeat, _WORDS_SECONDS, _forget_words)
         if service.settings.summaries.retention.enabled:
             tasks.start_soon(_repeat, RETENTION_SECONDS, partial(apply_retention_everywhere, service))
 
@@ -43,6 +46,11 @@ async def _repeat(seconds: float, work: Callable[[], Awaitable[object]]) -> None
         except Exception:
             logger.exception("housekeeping crashed")
         await anyio.sleep(max(seconds, min(_IDLE_PER_BUSY_SECOND * (monotonic() - began), 60 * seconds)))
+
+
+async def _forget_words() -> None:
+    """Nothing says which thread a remembered word came from, so none is kept for long."""
+    forget_words()
 
 
 async def _forget_removed(service: Service, known: dict[int, int]) -> None:
