@@ -61,6 +61,11 @@ class HandoffServiceStub:
                 request_serializer=handoff__service_dot_v1_dot_threads__pb2.DeleteThreadRequest.SerializeToString,
                 response_deserializer=handoff__service_dot_v1_dot_threads__pb2.DeleteThreadResponse.FromString,
                 _registered_method=True)
+        self.EraseItem = channel.unary_unary(
+                '/handoff.v1.HandoffService/EraseItem',
+                request_serializer=handoff__service_dot_v1_dot_threads__pb2.EraseItemRequest.SerializeToString,
+                response_deserializer=handoff__service_dot_v1_dot_threads__pb2.EraseItemResponse.FromString,
+                _registered_method=True)
         self.Append = channel.unary_unary(
                 '/handoff.v1.HandoffService/Append',
                 request_serializer=handoff__service_dot_v1_dot_threads__pb2.AppendRequest.SerializeToString,
@@ -198,6 +203,13 @@ class HandoffServiceServicer:
 
     def DeleteThread(self, request, context):
         """Removes a thread with its items, index entries, summaries, handoffs and tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseItem(self, request, context):
+        """Replaces one item's content with a marker, in every copy within reach. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -372,6 +384,11 @@ def add_HandoffServiceServicer_to_server(servicer, server):
                     servicer.DeleteThread,
                     request_deserializer=handoff__service_dot_v1_dot_threads__pb2.DeleteThreadRequest.FromString,
                     response_serializer=handoff__service_dot_v1_dot_threads__pb2.DeleteThreadResponse.SerializeToString,
+            ),
+            'EraseItem': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseItem,
+                    request_deserializer=handoff__service_dot_v1_dot_threads__pb2.EraseItemRequest.FromString,
+                    response_serializer=handoff__service_dot_v1_dot_threads__pb2.EraseItemResponse.SerializeToString,
             ),
             'Append': grpc.unary_unary_rpc_method_handler(
                     servicer.Append,
@@ -591,6 +608,33 @@ class HandoffService:
             '/handoff.v1.HandoffService/DeleteThread',
             handoff__service_dot_v1_dot_threads__pb2.DeleteThreadRequest.SerializeToString,
             handoff__service_dot_v1_dot_threads__pb2.DeleteThreadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseItem(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/handoff.v1.HandoffService/EraseItem',
+            handoff__service_dot_v1_dot_threads__pb2.EraseItemRequest.SerializeToString,
+            handoff__service_dot_v1_dot_threads__pb2.EraseItemResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class HandoffServiceStub:
     """Lists threads."""
     DeleteThread: _grpc.UnaryUnaryMultiCallable[_threads_pb2.DeleteThreadRequest, _threads_pb2.DeleteThreadResponse]
     """Removes a thread with its items, index entries, summaries, handoffs and tokens."""
+    EraseItem: _grpc.UnaryUnaryMultiCallable[_threads_pb2.EraseItemRequest, _threads_pb2.EraseItemResponse]
+    """Replaces one item's content with a marker, in every copy within reach. Safe to repeat."""
     Append: _grpc.UnaryUnaryMultiCallable[_threads_pb2.AppendRequest, _threads_pb2.AppendResponse]
     """Stores runs, attempts, turns and items in one atomic batch."""
     AppendStream: _grpc.StreamUnaryMultiCallable[_threads_pb2.AppendStreamRequest, _threads_pb2.AppendStreamResponse]
@@ -108,6 +110,8 @@ class HandoffServiceAsyncStub(HandoffServiceStub):
     """Lists threads."""
     DeleteThread: _aio.UnaryUnaryMultiCallable[_threads_pb2.DeleteThreadRequest, _threads_pb2.DeleteThreadResponse]  # type: ignore[assignment]
     """Removes a thread with its items, index entries, summaries, handoffs and tokens."""
+    EraseItem: _aio.UnaryUnaryMultiCallable[_threads_pb2.EraseItemRequest, _threads_pb2.EraseItemResponse]  # type: ignore[assignment]
+    """Replaces one item's content with a marker, in every copy within reach. Safe to repeat."""
     Append: _aio.UnaryUnaryMultiCallable[_threads_pb2.AppendRequest, _threads_pb2.AppendResponse]  # type: ignore[assignment]
     """Stores runs, attempts, turns and items in one atomic batch."""
     AppendStream: _aio.StreamUnaryMultiCallable[_threads_pb2.AppendStreamRequest, _threads_pb2.AppendStreamResponse]  # type: ignore[assignment]
@@ -189,6 +193,14 @@ class HandoffServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_threads_pb2.DeleteThreadResponse, _abc.Awaitable[_threads_pb2.DeleteThreadResponse]]:
         """Removes a thread with its items, index entries, summaries, handoffs and tokens."""
+
+    @_abc_1.abstractmethod
+    def EraseItem(
+        self,
+        request: _threads_pb2.EraseItemRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_threads_pb2.EraseItemResponse, _abc.Awaitable[_threads_pb2.EraseItemResponse]]:
+        """Replaces one item's content with a marker, in every copy within reach. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def Append(

@@ -125,7 +125,7 @@ async def test_a_kill_between_steps_leaves_it_undone_or_done_and_a_server_cleans
             await seed(api)
             before, rows = await seen(api), await row_counts(api)
             with (
-                doomed_server(database, dies_after_steps=10 if job == "import more" else 4) as address,
+                doomed_server(database, dies_after_steps=19 if job == "import more" else 4) as address,
                 pytest.raises(HandoffError),
             ):
                 async with open_backend(Settings(server=address)) as backend:

@@ -246,6 +246,118 @@ class DeleteThreadResponse(_message.Message):
 Global___DeleteThreadResponse: _TypeAlias = DeleteThreadResponse  # noqa: Y015
 
 @_typing.final
+class EraseItemRequest(_message.Message):
+    """Names the item to erase. It needs the `delete` scope."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THREAD_ID_FIELD_NUMBER: _builtins.int
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    thread_id: _builtins.str
+    item_id: _builtins.str
+    """An item's id, or a reference such as "#12". The item may have been rolled back or pruned."""
+    def __init__(
+        self,
+        *,
+        thread_id: _builtins.str = ...,
+        item_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "thread_id", b"thread_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseItemRequest: _TypeAlias = EraseItemRequest  # noqa: Y015
+
+@_typing.final
+class ItemPlace(_message.Message):
+    """An item, or a summary, of a thread."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THREAD_ID_FIELD_NUMBER: _builtins.int
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    thread_id: _builtins.str
+    item_id: _builtins.str
+    position: _builtins.int
+    def __init__(
+        self,
+        *,
+        thread_id: _builtins.str = ...,
+        item_id: _builtins.str = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "position", b"position", "thread_id", b"thread_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemPlace: _TypeAlias = ItemPlace  # noqa: Y015
+
+@_typing.final
+class EraseItemResponse(_message.Message):
+    """What was erased, and what may still hold the same secret."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERASED_FIELD_NUMBER: _builtins.int
+    OTHER_ITEMS_FIELD_NUMBER: _builtins.int
+    DELETED_ENTRY_IDS_FIELD_NUMBER: _builtins.int
+    OTHER_ENTRY_IDS_FIELD_NUMBER: _builtins.int
+    ARCHIVE_FILES_FIELD_NUMBER: _builtins.int
+    BEYOND_REACH_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def erased(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemPlace]:
+        """The item, then its copies in the threads that forks and merge-backs link to this one."""
+
+    @_builtins.property
+    def other_items(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemPlace]:
+        """Up to 200 other items of those threads or of the project that hold one of the item's secrets. They are unchanged.
+        A repeat names none, as the secrets are gone.
+        """
+
+    @_builtins.property
+    def deleted_entry_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The knowledge entries that were drawn from the item, and were deleted with it."""
+
+    @_builtins.property
+    def other_entry_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other knowledge entries that hold one of its secrets. They are unchanged."""
+
+    @_builtins.property
+    def archive_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The archives that were rewritten, within `summaries.archive_folder`. So was the Markdown beside each."""
+
+    @_builtins.property
+    def beyond_reach(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In words, the copies that erasing cannot reach."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        erased: _abc.Iterable[Global___ItemPlace] | None = ...,
+        other_items: _abc.Iterable[Global___ItemPlace] | None = ...,
+        deleted_entry_ids: _abc.Iterable[_builtins.str] | None = ...,
+        other_entry_ids: _abc.Iterable[_builtins.str] | None = ...,
+        archive_files: _abc.Iterable[_builtins.str] | None = ...,
+        beyond_reach: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_files", b"archive_files", "beyond_reach", b"beyond_reach", "deleted_entry_ids", b"deleted_entry_ids", "erased", b"erased", "other_entry_ids", b"other_entry_ids", "other_items", b"other_items", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseItemResponse: _TypeAlias = EraseItemResponse  # noqa: Y015
+
+@_typing.final
 class AppendRequest(_message.Message):
     """A batch that is stored whole or not at all."""
 
