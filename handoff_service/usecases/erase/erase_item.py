@@ -209,7 +209,7 @@ async def _remove_launch_files(service: Service, caller: Caller, found: _Found) 
         if row.key in found.copies:
             async with service.store.read() as tx:
                 ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}  # noqa
-            await anyio.to_thread.run_sync(remove_handoff_files, row.thread.thread_id)  # noqa
+            await anyio.to_thread.run_sync(remove_handoff_files, row.thread.thread_id)
 
 
 async def _erase_from_archives(
