@@ -68,6 +68,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--template", choices=TEMPLATES, help="a local model's strict chat template")
     parser.add_argument("--tool-definitions", type=Path, metavar="FILE", help="the target's tools, as JSON")
     parser.add_argument("--read-tools", action="store_true", help="add thread_read and thread_search to them")
+    parser.add_argument("--cache-marks", action="store_true", help="ask Claude or Nova to cache the request")
 
 
 def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
@@ -79,6 +80,7 @@ def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
         template=arguments.template,
         tool_definitions_json=arguments.tool_definitions and json_text(arguments.tool_definitions),
         include_read_tools=arguments.read_tools,
+        cache_marks=arguments.cache_marks,
     )
 
 

@@ -36,6 +36,14 @@ def field_types(cls: type) -> dict[str, Any]:
 
 
 @cache
+def api_fields(cls: type) -> dict[str, Any]:
+    """`field_types` without the fields that are marked `internal`, which have no counterpart in a proto message."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    internal = {it.name for it in fields if it.metadata.get("internal")}
+    return {name: hint for name, hint in field_types(cls).items() if name not in internal}
+
+
+@cache
 def field_defaults(cls: type) -> dict[str, Any]:
     if not dataclasses.is_dataclass(cls):
         return dict(getattr(cls, "_field_defaults", {}))

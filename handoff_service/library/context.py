@@ -78,19 +78,20 @@ def fit(
     template: str = "",
     tokenizer: str | os.PathLike[str] | None = None,
     read_tools: bool = False,
+    cache_marks: bool = False,
 ) -> FittedContext:
     """The next request of a conversation, within the window of `model` and in the format `to`.
 
     `history` is a message list, a request body or the path of a log. Up to 80% of the window it comes back untouched.
     A longer one is shortened at its start, in a way that stays the same from turn to turn until the next cut. With
     `read_tools`, a shortened request offers `thread_read` and `thread_search`, whose calls the result's `answer` takes.
-    Raises `HandoffError`.
+    With `cache_marks`, a model that caches only on request is asked to. Raises `HandoffError`.
     """
     check_counts(context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
     items, info = read_history(history)
     items += _added_turn(items, well_formed(user_text or ""))
-    given = Target(model, to, template=template)
+    given = Target(model, to, template=template, cache_marks=cache_marks)
     target = read_target(given, tool_definitions, info.tools, tokenizer)
     options = ContextOptions(ContextSettings().trigger_share, context_window or 0, None, max_output_tokens or 0)
     key = history_key(items, model, to, template, tokenizer, options, target.tools, read_tools)
@@ -118,7 +119,7 @@ def fit(
         payload=planned.request.payload,
         changed=bool(cut.layer),
         omitted=tuple(reference(n) for n in positions if items[n - 1].kind not in PRIVATE_KINDS),
-        warnings=(*log_warnings(info), *warnings_of(inputs, cut)),
+        warnings=(*log_warnings(info), *warnings_of(inputs, cut), *planned.request.warnings),
         not_carried=not_carried_by(inputs, planned),
         _planned=planned,
         _inputs=inputs,
@@ -186,9 +187,10 @@ class _Fitting:
     def _inputs(self, through: int | None = None, target: ResolvedTarget | None = None) -> ContextInput:
         """The planner's input when the history ended at `through`, or as it is now."""
         items, metas = self.history.items, self.history.metas[:through]
-        system = system_prompt(items[position - 1] for position in prompt_positions(metas))
+        prompt = tuple(items[position - 1] for position in prompt_positions(metas))
         position = unanswered_request(metas)
-        thread = ContextThread(THREAD_ID, metas, len(metas), system, items[position - 1] if position else None)
+        turn = items[position - 1] if position else None
+        thread = ContextThread(THREAD_ID, metas, len(metas), system_prompt(prompt), turn, prompt=prompt)
         return context_input(target or self.target, thread, self.options)
 
 

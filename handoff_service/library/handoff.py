@@ -61,16 +61,18 @@ def hand_off(
     accounting: str = "measured",
     template: str = "",
     tokenizer: str | os.PathLike[str] | None = None,
+    cache_marks: bool = False,
 ) -> Handoff:
     """Fit `history` (a message list, a request body or the path of a log) to `model`, in the format `to`.
 
     Without `user_text`, a user message that ends the history is the new turn, and otherwise the target is asked to
     carry on. A `token_cap` of None sends all that fits. With `tools="native"`, a request body's own tool definitions
-    serve unless `tool_definitions` is given. Raises `HandoffError`.
+    serve unless `tool_definitions` is given. With `cache_marks`, a model that caches only on request is asked to.
+    Raises `HandoffError`.
     """
     check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
-    target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"))
+    target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"), cache_marks=cache_marks)
     said, info = read_history(history)
     items = [found.item for found in Unnester().all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()

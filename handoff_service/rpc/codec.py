@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from handoff_service.core.errors import invalid
 from handoff_service.core.identifiers import check_identifier, is_identifier_field
-from handoff_service.core.serialise import field_defaults, field_types
+from handoff_service.core.serialise import api_fields, field_defaults
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -21,7 +21,7 @@ _INT32_MAX = 2**31 - 1
 def decode(cls: type[T], message: Message, path: str = "") -> T:
     """A field that is unset keeps the dataclass's default, and is required if there is none."""
     record: Any = cls
-    hints = field_types(record)
+    hints = api_fields(record)
     values: dict[str, Any] = {}
     for field, value in message.ListFields():
         hint, name = hints[field.name], path + field.name
@@ -80,7 +80,7 @@ def _decoded(hint: Any, field: Any, value: Any, name: str) -> Any:
 def _fields(descriptor: Any, record: Any) -> dict[str, Any]:
     fields = {}
     cls: Any = type(record)
-    for name in field_types(cls):
+    for name in api_fields(cls):
         value, field = getattr(record, name), descriptor.fields_by_name[name]
         if field.is_repeated and not isinstance(value, dict):
             fields[name] = [_encoded(field, element) for element in value]

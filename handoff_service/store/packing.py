@@ -19,8 +19,8 @@ ERASED = "erased"
 class PackedItem(NamedTuple):
     """The columns of `items`, then the terms for the index and the attachments' bytes by their hash.
 
-    `fingerprint` is a hash of `body`, the item's content without those bytes. `attachments` repeats that part of it, so
-    that a view can be planned without reading bodies.
+    `fingerprint` is a hash of `body`, the item without those bytes, less its `original`. `attachments` repeats that
+    part of `body`, so that a view can be planned without reading bodies.
     """
 
     position: int
@@ -68,9 +68,11 @@ def pack_content(item: Item) -> PackedContent:
     }
     attachments = tuple(replace(it, data=b"") if it.content_hash else it for it in item.attachments)
     fields = dump(replace(item, attachments=attachments, item_id="", position=0, run_id="", provider_thread_id=""))
-    body = compact_json(fields).encode()
+    original = fields.pop("original", None)  # the same item, however it was spelled and wherever its cache marks were
+    content = compact_json(fields).encode()
+    body = b'%s,"original":%s}' % (content[:-1], compact_json(original).encode()) if original else content
     listed = compact_json(fields["attachments"]) if attachments else ""
-    return PackedContent(blake2b(body, digest_size=12).hexdigest(), body, listed, blobs)
+    return PackedContent(blake2b(content, digest_size=12).hexdigest(), body, listed, blobs)
 
 
 def pack(item: Item, digest: ItemDigest) -> PackedItem:

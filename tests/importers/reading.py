@@ -1,6 +1,7 @@
 """Short ways to load the samples and to state what was read."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from handoff_service.core.thread.items import Item
@@ -34,6 +35,15 @@ class Read:
     @property
     def usage(self):
         return [(turn.model, turn.input_tokens, turn.usage.used_tokens) for turn in self.turns]
+
+
+def key_order_aside(events):
+    """With each original's templates parsed, since an SDK writes the same keys in its own order."""
+
+    def parsed(original):
+        return replace(original, parts=tuple(map(json.loads, original.parts)))
+
+    return [replace(it, original=parsed(it.original)) if isinstance(it, Item) else it for it in events]
 
 
 def load(path, *options):

@@ -11,7 +11,18 @@ from handoff_service.core.limits import Limits
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.thread.items import Attachment, Item, ProviderState
 from handoff_service.formats.importers import is_orphan_result, read_tools, with_result
-from tests.importers.reading import API_FORMATS, ASK, SAMPLES, answer, calling, load, records, user, value
+from tests.importers.reading import (
+    API_FORMATS,
+    ASK,
+    SAMPLES,
+    answer,
+    calling,
+    key_order_aside,
+    load,
+    records,
+    user,
+    value,
+)
 
 SCHEMA = '{"type":"object","properties":{"day":{"type":"string"}}}'
 OUTLINE = [
@@ -58,7 +69,8 @@ def test_gemini_sdk_objects():
     config = types.GenerateContentConfig(system_instruction="Be brief.", tools=request["tools"])
     contents = [types.Content.model_validate_json(json.dumps(content)) for content in request["contents"]]
     read = value({"contents": contents, "config": config})
-    assert read.items == value(request).items
+    prompt, *items = value(request).items  # the prompt was given as a string here, and as parts there
+    assert (read.items[0].text, key_order_aside(read.items[1:])) == (prompt.text, key_order_aside(items))
     assert json.loads(read.info.tools[0].parameters_json) == json.loads(SCHEMA)
     assert read.calls[0].state == ProviderState("gemini", '{"thoughtSignature":"c2ln"}')
 

@@ -4,7 +4,7 @@ import pytest
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.formats.importers import read_response
-from tests.importers.reading import Read, calling
+from tests.importers.reading import Read, calling, key_order_aside
 
 USE = {"type": "tool_use", "id": "c", "name": "menu", "input": {}}
 CACHED = {"input_tokens": 10, "cache_read_input_tokens": 80, "cache_creation_input_tokens": 10, "output_tokens": 7}
@@ -53,7 +53,7 @@ def test_a_response_gives_its_items_then_its_usage(name):
 def test_sdk_objects_read_as_their_json_does(name, module, kind):
     model = getattr(pytest.importorskip(module), kind)
     response = (model if name == "gemini" else model.construct)(**RESPONSES[name])
-    assert Read(read_response(response)).events == Read(read_response(RESPONSES[name])).events
+    assert key_order_aside(read_response(response).events) == key_order_aside(read_response(RESPONSES[name]).events)
 
 
 @pytest.mark.parametrize(("arguments", "status"), [('{"day": "Mon', "interrupted"), ("{}", "in_progress")])

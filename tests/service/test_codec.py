@@ -5,13 +5,13 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from handoff_service.core.serialise import field_types, is_record
+from handoff_service.core.serialise import api_fields, is_record
 from handoff_service.rpc.codec import enum_numbers
 from handoff_service.rpc.dispatch import METHODS
 
 
 def mismatches(descriptor, cls):
-    hints = field_types(cls)
+    hints = api_fields(cls)
     yield from (f"{descriptor.name}.{name}" for name in hints.keys() ^ descriptor.fields_by_name.keys())
     for name in hints.keys() & descriptor.fields_by_name.keys():
         field, hint = descriptor.fields_by_name[name], element(hints[name])

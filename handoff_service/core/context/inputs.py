@@ -28,6 +28,7 @@ from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.meta import ItemMeta
 from handoff_service.core.thread.model import Usage
+from handoff_service.core.thread.projection import system_prompt
 
 _POSITION = attrgetter("position")
 
@@ -48,6 +49,7 @@ class ContextThread:
     """A thread as a context needs it: the metadata of all its items, and the few texts that are always sent.
 
     `turn` is the new user message, stored or not. `state` is what is known of the target from earlier requests.
+    `prompt` holds the system messages that open the thread, which `system` may replace.
     """
 
     thread_id: str
@@ -59,6 +61,7 @@ class ContextThread:
     checkpoint: CheckpointReplay = field(default_factory=CheckpointReplay)
     notes: ProjectNotes | None = None
     summaries: Mapping[str, ExtraBlock] = field(default_factory=dict)
+    prompt: tuple[Item, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +76,7 @@ class ContextInput:
     turn: Item | None
     last_position: int
     system: str
+    prompt: tuple[Item, ...]
     tools: tuple[ToolDefinition, ...]
     bounds: ContextLimits
     coverage: Coverage
@@ -115,6 +119,7 @@ def context_input(target: ResolvedTarget, thread: ContextThread, options: Contex
         turn=turn,
         last_position=thread.last_position,
         system=thread.system,
+        prompt=thread.prompt if system_prompt(thread.prompt) == thread.system else (),
         tools=tools,
         bounds=ContextLimits(
             budget=budget,

@@ -10,12 +10,14 @@ from handoff_service.core.context.bounds import OutputCaps
 from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.outputs import within_caps
 from handoff_service.core.context.point import CompactionPoint
+from handoff_service.core.context.recorded import extra_chars, with_originals
 from handoff_service.core.request.conversation import (
     Conversation,
     Message,
     Step,
     ToolUse,
     ToolUses,
+    portable,
 )
 from handoff_service.core.request.layout import Layout, tool_use_of
 from handoff_service.core.request.note import CARRY_ON, how_to_read
@@ -45,6 +47,7 @@ class RenderedContext(NamedTuple):
     not_carried: tuple[str, ...]
     marker: str
     transient: bool
+    warnings: tuple[str, ...] = ()
 
 
 def replies(things: Iterable[P]) -> list[list[P]]:
@@ -77,20 +80,24 @@ def render_context(
     tail += [inputs.turn] if inputs.turn else []
     others = [say.text.replace(cut.marker, "") for say in cut.head] + ([inputs.notes.text] if inputs.notes else [])
     layout = _layout(inputs, tail, others)
-    steps: list[Step] = (
+    opening: list[Step] = (
         [_after_checkpoint(inputs)] if ended and inputs.checkpoint.steps and inputs.coverage.read_tool else []
     )
-    steps += [layout.block(inputs.notes)] if inputs.notes else []
-    steps += [*cut.head, *_steps(inputs, layout, tail, states)]
+    opening += [layout.block(inputs.notes)] if inputs.notes else []
+    said = [*opening, *cut.head, *with_originals(tail, metas, states, lambda it: _steps(inputs, layout, it, states))]
+    steps = portable(said)
     last = steps[-1] if tail or cut.head else None
     answerable = isinstance(last, ToolUses) or (isinstance(last, Message) and last.role is Role.USER)
     if ended and not answerable:
         steps.append(Message(Role.USER, CARRY_ON if inputs.target.has_roles else layout.line(CARRY_ON)))
+        said.append(steps[-1])
 
     readable, unread = _readable(inputs.counter, steps)
-    counted = request = inputs.target.render(Conversation(readable, inputs.system, inputs.tools))
-    if inputs.checkpoint.steps or readable != tuple(steps):
-        request = inputs.target.render(Conversation((*inputs.checkpoint.steps, *steps), inputs.system, inputs.tools))
+    unread += extra_chars(tail, inputs.target.format) // _OPAQUE_CHARS_PER_TOKEN
+    whole_request = Conversation((*inputs.checkpoint.steps, *said), inputs.system, inputs.tools, True, inputs.prompt)
+    counted = request = inputs.target.render(whole_request)
+    if inputs.checkpoint.steps or unread or readable != tuple(steps):
+        counted = inputs.target.render(Conversation(readable, inputs.system, inputs.tools))
     estimate = _talk_tokens(inputs, counted.payload) if inputs.tools else inputs.counter.payload(counted.payload).tokens
     estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint.tokens
     unfinished = any(item.status is Status.IN_PROGRESS for item in tail)
@@ -100,7 +107,7 @@ def render_context(
     )
     not_carried = (*request.not_carried, *([f"attachments whose content is not sent ({unsent})"] if unsent else []))
     return RenderedContext(
-        request.payload, estimate, shortened, frozenset(states), not_carried, layout.marker, transient
+        request.payload, estimate, shortened, frozenset(states), not_carried, layout.marker, transient, request.warnings
     )
 
 
@@ -108,6 +115,7 @@ def price(inputs: ContextInput, reply: Sequence[Item], caps: OutputCaps) -> int:
     """Of one reply in the tail. Rendered alone it gains an opening turn, which covers any filler beside it."""
     shown = within_caps(reply, caps, inputs.coverage, inputs.counter)
     readable, unread = _readable(inputs.counter, _steps(inputs, _layout(inputs, shown, ()), shown, {}))
+    unread += extra_chars(shown, inputs.target.format) // _OPAQUE_CHARS_PER_TOKEN
     return _talk_tokens(inputs, inputs.target.render(Conversation(readable)).payload) + unread
 
 
@@ -157,7 +165,7 @@ def _said(item: Item) -> Message:
     sent = tuple(it for it in item.attachments if item.kind is Kind.USER_MESSAGE and (it.data or it.url))
     if sent:
         item = replace(item, attachments=tuple(it for it in item.attachments if it not in sent))
-    return Message(role_of(item.kind), shown_text(item), sent)
+    return Message(role_of(item.kind), shown_text(item), sent, item.original.phase if item.original else "")
 
 
 def _readable(counter: TokenCounter, steps: Iterable[Step]) -> tuple[tuple[Step, ...], int]:

@@ -16,7 +16,7 @@ from handoff_service.core.selection import Policy
 from handoff_service.core.selection.builder import Form, Pick, SelectionReason
 from handoff_service.core.thread.items import Item, Kind, Role
 from handoff_service.core.thread.meta import Range, ranges_of
-from handoff_service.core.thread.projection import reference, span
+from handoff_service.core.thread.projection import extra_note, reference, span
 
 _LIST_SHARE = 1 / 8
 _STAND_IN = Message(Role.USER, "next")
@@ -81,10 +81,11 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     picks.sort(key=lambda pick: pick.meta.position)
     return RenderedHandoff(
         payload=request.payload,
-        not_carried=(*inputs.target.not_carried, *request.not_carried, *counted),
+        not_carried=(*inputs.target.not_carried, *request.not_carried, *counted, *_extras(inputs, items, whole)),
         warnings=(
             *budget_warnings(inputs.target.profile.model, inputs.caps, budget),
             *_warnings(inputs, budget, picks, blocks),
+            *request.warnings,
         ),
         history=tuple(history),
         picks=picks,
@@ -99,6 +100,15 @@ def frame_cost(inputs: HandoffInput, budget: Budget) -> Cost:
     """What a handoff costs with no item in it: its opening note and closing line."""
     marker = inputs.told_marker or MARKERS[0]
     return _price(inputs, [_note(inputs, budget, marker, set()), Message(Role.ASSISTANT, f"{marker} {END_OF_HISTORY}")])
+
+
+def _extras(inputs: HandoffInput, items: Mapping[int, Item], sent: set[int]) -> list[str]:
+    """A handoff writes its own messages, so it names the fields that only the recorded ones have."""
+    originals = (items[position].original for position in sorted(sent))
+    extras = dict.fromkeys(name for it in originals if it for name in it.extras)
+    if inputs.target.native_tools and inputs.target.format == "openai-responses":
+        extras.pop("namespace", None)
+    return [extra_note(name) for name in extras]
 
 
 def _warnings(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from handoff_service.core.budget.counter import TokenCounter
 from handoff_service.core.budget.media_limits import MediaLimits, MediaLoad, MediaSupport
-from handoff_service.core.request.conversation import Conversation, Message, Step, ToolUses
+from handoff_service.core.request.conversation import Conversation, Message, Recorded, Step, ToolUses, portable
 from handoff_service.core.text import json_bytes
 from handoff_service.core.thread.items import Attachment, Item, Role
 from handoff_service.core.thread.projection import attachment_name
@@ -65,20 +65,20 @@ def with_data(attachment: Attachment, contents: Mapping[str, bytes]) -> Attachme
     return replace(attachment, data=data) if data else named_only(attachment)
 
 
-def attachments_in(steps: Iterable[Step]) -> Iterator[Attachment]:
-    for step in steps:
+def attachments_in(steps: Iterable[Step | Recorded]) -> Iterator[Attachment]:
+    for step in portable(steps):
         if isinstance(step, Message):
             yield from step.attachments
         elif isinstance(step, ToolUses):
             yield from (it for use in step.uses for it in use.attachments)
 
 
-def unloaded_hashes(steps: Iterable[Step]) -> set[str]:
+def unloaded_hashes(steps: Iterable[Step | Recorded]) -> set[str]:
     return {it.content_hash for it in attachments_in(steps) if it.content_hash and not it.data}
 
 
 def with_contents(conversation: Conversation, contents: Mapping[str, bytes]) -> Conversation:
-    steps = (_changed(step, lambda it: with_data(it, contents)) for step in conversation.steps)
+    steps = (_changed_within(step, lambda it: with_data(it, contents)) for step in conversation.steps)
     return replace(conversation, steps=tuple(steps))
 
 
@@ -103,7 +103,7 @@ def within_limits(conversation: Conversation, media: MediaSupport, new_turn: Ste
     for step in conversation.steps:
         older = len(kept)
         for it, number in zip(attachments_in([step]), numbers, strict=False):
-            if not (it.has_content and media.reads(it) and (media.replay or step is new_turn)):
+            if not (it.has_content and media.reads(it) and (media.replay or portable([step])[-1] is new_turn)):
                 continue
             if limits.takes(it):
                 kept.append((number, it))
@@ -116,7 +116,9 @@ def within_limits(conversation: Conversation, media: MediaSupport, new_turn: Ste
             load, older = load.plus(limits.load(oldest), -1), older - 1
             refused.append((oldest, Refusal.TOO_MANY))
     sent, numbers = {number for number, _ in kept}, count()
-    steps = (_changed(step, lambda it: it if next(numbers) in sent else named_only(it)) for step in conversation.steps)
+    steps = (
+        _changed_within(step, lambda it: it if next(numbers) in sent else named_only(it)) for step in conversation.steps
+    )
     return LimitedConversation(replace(conversation, steps=tuple(steps)), refused, load.bytes)
 
 
@@ -134,6 +136,12 @@ def refusal_warnings(refused: Sequence[tuple[Attachment, Refusal]]) -> tuple[str
             more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
             warnings.append(f"attachments {reason} are named but not sent: {', '.join(names[:_MOST_NAMED])}{more}")
     return tuple(warnings)
+
+
+def _changed_within(step: Step | Recorded, change: Callable[[Attachment], Attachment]) -> Step | Recorded:
+    if isinstance(step, Recorded):
+        return replace(step, steps=tuple(_changed(it, change) for it in step.steps))
+    return _changed(step, change)
 
 
 def _changed(step: Step, change: Callable[[Attachment], Attachment | None]) -> Step:
@@ -162,7 +170,7 @@ def _emptied(attachment: Attachment) -> Attachment | None:
 
 def _text_bytes(conversation: Conversation) -> int:
     texts = [conversation.system, *(tool.description + tool.parameters_json for tool in conversation.tools)]
-    for step in conversation.steps:
+    for step in portable(conversation.steps):
         if isinstance(step, ToolUses):
             texts += (text for use in step.uses for text in (use.call.arguments, use.result))
         else:

@@ -1,10 +1,10 @@
 """A request in no provider's format: what the views produce and the renderers consume."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
+from handoff_service.core.thread.items import Attachment, Item, ProviderState, Role, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Message:
     role: Role
     text: str
     attachments: tuple[Attachment, ...] = ()
+    phase: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,7 @@ class ToolUse:
     is_error: bool = False
     state: ProviderState | None = None
     attachments: tuple[Attachment, ...] = ()
+    namespace: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +64,31 @@ Step = Message | ToolUses | ProviderState
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
-    """All that a request says. With `as_recorded`, tools keep the caller's spelling where that is legal."""
+class Recorded:
+    """A message, or a reply with its results, whose `items` have originals. `steps` say the same in portable form.
 
-    steps: tuple[Step, ...] = ()
+    The original messages are sent if the target takes them, and the steps if not. Either way, the steps say which
+    attachments go. With `has_state`, none of the provider state that came with the items is withheld.
+    """
+
+    items: tuple[Item, ...]
+    steps: tuple[Step, ...]
+    has_state: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """All that a request says.
+
+    With `as_recorded`, tools keep the caller's spelling where that is legal. So does the system prompt, if `prompt`
+    holds the items that it was made of.
+    """
+
+    steps: tuple[Step | Recorded, ...] = ()
     system: str = ""
     tools: tuple[ToolDefinition, ...] = ()
     as_recorded: bool = False
+    prompt: tuple[Item, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,3 +102,7 @@ class RenderedRequest:
 
 Renderer = Callable[[Conversation], RenderedRequest]
 """Bound to one format and model. It keeps the ending as given: a history alone may end on the assistant."""
+
+
+def portable(steps: Iterable[Step | Recorded]) -> list[Step]:
+    return [each for step in steps for each in (step.steps if isinstance(step, Recorded) else (step,))]

@@ -69,7 +69,12 @@ def tool_use_of(item: Item) -> ToolUse:
     assert item.call is not None
     unanswered = item.status in (Status.IN_PROGRESS, Status.INTERRUPTED)
     result = with_attachments(item.output or (_NO_RESULT if unanswered else ""), item)
-    return ToolUse(item.call, result, is_error=item.status is not Status.COMPLETED)
+    return ToolUse(
+        item.call,
+        result,
+        is_error=item.status is not Status.COMPLETED,
+        namespace=item.original.namespace if item.original else "",
+    )
 
 
 class Layout:

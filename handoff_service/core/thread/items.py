@@ -1,6 +1,6 @@
 """An item: one thing said or done in a thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -103,12 +103,47 @@ class ProviderState:
 
 
 @dataclass(frozen=True, slots=True)
+class Original:
+    """How an item was spelled in the messages that it was read from, so that they can be sent again as they were.
+
+    `parts` are JSON templates, valid in the wire formats `formats`, with holes for the item's own content. `extras`
+    names the fields that only they hold, such as citations, and `extra_chars` is about their size. `model` is the one
+    that the messages were for or from, if they said. A `hosted` call was run by the provider. `phase` and `namespace`
+    are OpenAI's, which go back even when the rest cannot.
+    """
+
+    formats: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+    model: str = ""
+    extras: tuple[str, ...] = ()
+    extra_chars: int = 0
+    hosted: bool = False
+    phase: str = ""
+    namespace: str = ""
+
+    def then(self, later: "Original") -> "Original":
+        """With that of a later message about the same item, such as a call's result."""
+        formats = tuple(name for name in self.formats if name in later.formats)
+        return Original(
+            formats,
+            self.parts + later.parts if formats else (),
+            self.model or later.model,
+            tuple(dict.fromkeys(self.extras + later.extras)),
+            self.extra_chars + later.extra_chars,
+            self.hosted or later.hosted,
+            self.phase or later.phase,
+            self.namespace or later.namespace,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Item:
     """A message, or a tool call together with its result.
 
     `text` is what a message, plan, summary or error says, and `output` is what a tool returned. A call that has no
     result yet is `IN_PROGRESS`. Items from one model reply share a `reply_id`, which is how parallel calls are known.
-    `call` is present on any kind that a model produced through a tool.
+    `call` is present on any kind that a model produced through a tool. `original` is stored and exported, but is
+    no part of the API.
     """
 
     kind: Kind
@@ -127,6 +162,7 @@ class Item:
     position: int = 0
     run_id: str = ""
     provider_thread_id: str = ""
+    original: Original | None = field(default=None, repr=False, metadata={"internal": True})
 
 
 def role_of(kind: Kind) -> Role:

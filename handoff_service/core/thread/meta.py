@@ -96,8 +96,8 @@ class StoredItemMeta(NamedTuple):
 
 
 def is_native_call(item: Item) -> bool:
-    """Whether the item can be replayed as a call and its result."""
-    return bool(item.call and item.call.name)
+    """Whether the item can be replayed as a call and its result. One that a provider ran is no client's call."""
+    return bool(item.call and item.call.name and not (item.original and item.original.hosted))
 
 
 class Range(NamedTuple):

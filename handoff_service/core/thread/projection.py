@@ -89,3 +89,8 @@ def _action(item: Item) -> list[str]:
     if item.call and item.kind in TOOL_KINDS:
         return [f"{item.call.name} {item.call.arguments}".strip()]
     return []
+
+
+def extra_note(extra: str) -> str:
+    """The line of `not_carried` for one of an original's extras."""
+    return f"what only the recorded messages hold: {extra}"

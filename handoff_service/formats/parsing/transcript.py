@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from handoff_service.core.limits import MIB, Limits
@@ -34,6 +35,26 @@ _MAX_NAME_SEARCH = 256
 _TOOL_CALL, _IN_PROGRESS = Kind.TOOL_CALL, Status.IN_PROGRESS  # looking up a member is slow on Python 3.11
 
 
+class Touch(NamedTuple):
+    """An item that was added or, with `is_result`, answered."""
+
+    item: Any
+    is_result: bool
+
+
+@dataclass(slots=True)
+class Trace:
+    """What reading one message did.
+
+    `reads` has each block with the stretch of `touches` that it caused, and `unknown` the kinds that were skipped.
+    """
+
+    touches: list[Touch] = field(default_factory=list)
+    reads: list[tuple[object, int, int]] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    is_malformed: bool = False
+
+
 class Transcript:
     """Strings passed in must be well formed already, as those from `values.text` are."""
 
@@ -41,6 +62,8 @@ class Transcript:
         self.info = info
         self.limits = limits
         self.chars = 0
+        self.trace: Trace | None = None
+        self.latest: Any = None  # the item last added or answered
         self._events: deque[Any] = deque()  # an open call is a Draft
         self._open: dict[str, deque[Any]] = {}
         self._batch: deque[Any] = deque()  # the calls that nothing has come after
@@ -66,7 +89,7 @@ class Transcript:
             if kind is not Kind.SYSTEM_MESSAGE:
                 self._batch.clear()
             self._measure(text, "", attachments)
-            self._events.append(seal(Draft(kind, text, attachments=attachments)))
+            self._add(seal(Draft(kind, text, attachments=attachments)))
 
     def reply(
         self, kind: Kind, text: str, state: ProviderState | None = None, attachments: tuple[Attachment, ...] = ()
@@ -77,7 +100,7 @@ class Transcript:
             draft = Draft(kind, text)
             draft.state, draft.attachments = state, attachments
             draft.reply_id = self._reply_id or self._new_reply(text)
-            self._events.append(seal(draft))
+            self._add(seal(draft))
 
     def call(self, name: str, arguments: object, call_id: str, state: ProviderState | None = None) -> None:
         """Open a call. `arguments` is JSON text, free-form text or a value."""
@@ -129,10 +152,19 @@ class Transcript:
         draft = self._take(call_id) or self._take_by_name(call_id, name)
         if draft is None:
             call = ToolCall(name, "", call_id)
-            orphan = Draft(Kind.TOOL_CALL, "", status, call, output, exit_code=exit_code, attachments=attachments)
-            self._events.append(seal(orphan))
+            draft = Draft(Kind.TOOL_CALL, "", status, call, output, exit_code=exit_code, attachments=attachments)
+            self._events.append(seal(draft))
         else:
             complete(draft, output, status, exit_code, attachments)
+        self.latest = draft
+        if self.trace:
+            self.trace.touches.append(Touch(draft, True))
+
+    def skip(self, what: str) -> None:
+        """Count a block or record of a kind that is not understood."""
+        self.info.skip(what)
+        if self.trace:
+            self.trace.unknown.append(what)
 
     def is_open(self, call_id: str) -> bool:
         return call_id in self._open
@@ -149,10 +181,16 @@ class Transcript:
 
     def read(self, reader: Callable[[Record], None], value: object, what: str) -> None:
         """Give one record or block to `reader`, and count it if its shape is wrong."""
+        trace = self.trace
+        start = len(trace.touches) if trace else 0
         try:
             reader(mapping(value))
         except Malformed:
             self.info.skip(f"malformed {label(section(value).get('type')) or what}")
+            if trace:
+                trace.is_malformed = True
+        if trace:
+            trace.reads.append((value, start, len(trace.touches)))
 
     def stream(self, reader: Callable[[Record], None], records: Iterable[object]) -> Iterator[Event]:
         """Read `records`, yielding each event as soon as nothing before it is open. `finish` gives the rest."""
@@ -184,8 +222,14 @@ class Transcript:
         if chars > self._surely_small:
             self.limits.check("item_bytes", len(text.encode()) + len(more.encode()) + files, "an item's size in bytes")
 
+    def _add(self, item: Any) -> None:
+        self._events.append(item)
+        self.latest = item
+        if self.trace:
+            self.trace.touches.append(Touch(item, False))
+
     def _hold(self, draft: Any, key: str) -> None:
-        self._events.append(draft)
+        self._add(draft)
         self._batch.append(draft)
         if key:
             same_id = self._open.get(key)

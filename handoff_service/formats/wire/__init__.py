@@ -11,17 +11,21 @@ from typing import Any
 from handoff_service.core.budget.media_limits import MediaSupport
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Conversation, RenderedRequest, Renderer, ToolDefinition
-from handoff_service.core.thread.items import Attachment, ToolCall
+from handoff_service.core.thread.items import Attachment, ProviderState, ToolCall
 from handoff_service.formats.wire.common import media
+from handoff_service.formats.wire.common.builder import result_text
 from handoff_service.formats.wire.common.cache_marks import place_marks
-from handoff_service.formats.wire.common.normalise import normalise, result_text
+from handoff_service.formats.wire.common.normalise import normalise
+from handoff_service.formats.wire.common.rules import Rules
 from handoff_service.formats.wire.common.tools import declare
 from handoff_service.formats.wire.common.turns import ToolResult
 from handoff_service.formats.wire.table import WIRE_FORMATS, rules_for, wire_format
+from handoff_service.models.names import parse_name
 
 __all__ = [
     "FORMATS",
     "has_tools",
+    "issued_by",
     "media_support",
     "render_tools",
     "renderer",
@@ -39,12 +43,21 @@ def renderer(format: str, profile: ModelProfile, cache_marks: bool = False) -> R
 
     def render(conversation: Conversation) -> RenderedRequest:
         request, not_carried, warnings = normalise(conversation, rules)
-        payload = writer.payload(request)
+        payload = request.fields | writer.payload(request)
         if rules.cache_mark:
-            not_carried += place_marks(payload, rules, add=cache_marks and rules.needs_cache_marks)
+            not_carried += place_marks(
+                payload, rules, add=rules.needs_cache_marks and (cache_marks or request.lost_marks)
+            )
         return RenderedRequest(payload, tuple(dict.fromkeys(not_carried)), warnings)
 
     return render
+
+
+def issued_by(rules: Rules, state: ProviderState) -> bool:
+    """Whether provider state is the target's own, in a form that it can be sent."""
+    if state.format != rules.format and not (state.format == "gemini" and rules.gemini_signature):
+        return False
+    return parse_name(state.model).base == parse_name(rules.model).base if state.model else rules.issues_unnamed_state
 
 
 def has_tools(format: str, profile: ModelProfile) -> bool:

@@ -15,12 +15,14 @@ from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, first
 from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.messages import ROLES, Messages, Reader
 from handoff_service.formats.wire.definitions import read_tools
-from handoff_service.formats.wire.openai_chat.read import read_all
+from handoff_service.formats.wire.openai_chat.read_quickly import read_all
+from handoff_service.formats.wire.originals.record import Recorder
 from handoff_service.formats.wire.table import WIRE_FORMATS
 
 READERS: tuple[Reader, ...] = (*frameworks.READERS, *(format.reader for format in WIRE_FORMATS.values()))
 """Offered each message and block in this order."""
 
+_SPELLS = {name: format.reader.spells for name, format in WIRE_FORMATS.items() if format.reader.spells}
 _BLOCK_READERS = [reader.block for reader in READERS]
 _SYSTEM_KEYS = tuple(key for format in WIRE_FORMATS.values() for key in format.system_keys)
 _TOOL_KEYS = (*(format.tool_key for format in WIRE_FORMATS.values()), "functions")
@@ -35,6 +37,11 @@ def recognises(record: Record) -> bool:
     return is_prompt or any(reader.recognises(record) for reader in READERS)
 
 
+def message_reader(out: Transcript, format: str, *, is_response: bool = False) -> Messages:
+    """A reader of messages in any shape. `format` is the one that the body which holds them seems to be in."""
+    return Messages(out, READERS, Recorder(out, _SPELLS, format, drop_nulls=is_response))
+
+
 def read_content(out: Transcript, kind: Kind, content: object) -> None:
     """Read one message's text or blocks, in any provider's shape, as items of `kind`."""
     Content(out, kind, _BLOCK_READERS, set()).read(content)
@@ -43,7 +50,7 @@ def read_content(out: Transcript, kind: Kind, content: object) -> None:
 def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
     """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON."""
     body, key, records = _split(history)
-    messages = _begin(body, limits)
+    messages = _begin(body, key, limits)
     out = messages.out
     read_all(messages, records)
     limits.check("log_bytes", out.chars, "the history's size")
@@ -57,10 +64,10 @@ def read(source: Source) -> Log:
     if not source.history_key and isinstance(first(source.head, *_FORMAT_OF_KEY), str):
         return read_value(source.head, source.limits)
     body = source.head if source.history_key else {}
-    trial = _begin(body, source.limits)
+    trial = _begin(body, source.history_key, source.limits)
     for _ in trial.out.stream(trial.read, islice(source.sample(trial.out.info), _MESSAGES_TO_NAME_FORMAT)):
         pass
-    messages = _begin(body, source.limits)
+    messages = _begin(body, source.history_key, source.limits)
     out = messages.out
     out.info.format = _format(trial.shapes, body, source.history_key)
 
@@ -94,17 +101,29 @@ def _contents(value: object) -> Sequence[object]:
     return [{"role": "user", "parts": contents}] if is_bare else contents
 
 
-def _begin(body: Record, limits: Limits) -> Messages:
+def _begin(body: Record, key: str, limits: Limits) -> Messages:
     """A reader that has taken in what a request body holds beside its messages."""
     info = LogInfo("", model=label(first(body, "model", "modelId")))
-    messages = Messages(Transcript(info, limits), READERS)
+    messages = message_reader(Transcript(info, limits), _format(set(), body, key))
     settings = {**section(body.get("config")), **body}
     info.tools = read_tools(first(settings, *_TOOL_KEYS), info.skipped, limits)
-    system = first(settings, *_SYSTEM_KEYS)
-    messages.blocks(Kind.SYSTEM_MESSAGE).read(section(system).get("parts", system))
+    if system_key := next((name for name in _SYSTEM_KEYS if settings.get(name) is not None), None):
+        _read_prompt(messages, system_key, settings[system_key])
+    if body.get("cache_control"):  # asks Claude to mark the last block itself
+        messages.recorder.record_fields({"cache_control": body["cache_control"]}, ("anthropic",))
     if first(settings, "previous_response_id", "conversation", "cachedContent", "cached_content"):
         info.warn("the request continues a history that its provider holds; that part is not here")
     return messages
+
+
+def _read_prompt(messages: Messages, key: str, prompt: object) -> None:
+    out, parts = messages.out, section(prompt).get("parts")
+    messages.blocks(Kind.SYSTEM_MESSAGE).read(prompt if parts is None else parts)
+    if out.latest and out.latest.kind is Kind.SYSTEM_MESSAGE:
+        as_message = {"role": "user", "content": prompt} if parts is None else {"parts": parts}
+        formats = [name for name in messages.recorder.formats_of(as_message) if key in WIRE_FORMATS[name].system_keys]
+        spelled = WIRE_FORMATS[formats[0]].system_keys[0] if formats else key
+        messages.recorder.record_prompt(out.latest, spelled, prompt, tuple(formats))
 
 
 def _format(shapes: set[str], body: Record, key: str) -> str:

@@ -20,8 +20,7 @@ from handoff_service.formats.parsing.values import (
     section,
 )
 from handoff_service.formats.wire.common.format import Occupancy, Response, WireFormat
-from handoff_service.formats.wire.common.messages import Messages
-from handoff_service.formats.wire.history import READERS
+from handoff_service.formats.wire.history import message_reader
 from handoff_service.formats.wire.table import WIRE_FORMATS
 
 _LENGTH_STOPS = frozenset({"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"})
@@ -40,7 +39,7 @@ def read_response(response: object, limits: Limits = DEFAULT_LIMITS) -> Log:
         ) from None
     info = LogInfo(format.name, model=label(first(body, "model", "modelVersion", "model_version")))
     out = Transcript(info, limits)
-    messages = Messages(out, READERS)
+    messages = message_reader(out, format.name, is_response=True)
     for message in reply.messages:
         out.read(messages.read, message, "message")
     out.say(Kind.ERROR, label(reply.error))

@@ -8,18 +8,17 @@ from enum import StrEnum
 from functools import partial
 
 from handoff_service.core.budget.counter import Accounting, TokenCounter
-from handoff_service.core.budget.profile import TEMPLATES, ModelOverride, ModelProfile
+from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
 from handoff_service.core.errors import invalid
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
 from handoff_service.core.read.tools import READ_TOOLS
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.request.target import ResolvedTarget
-from handoff_service.core.thread.items import Item, ProviderState
+from handoff_service.core.thread.items import Item
 from handoff_service.formats.importers import LogInfo, read_tools
-from handoff_service.formats.wire import FORMATS, has_tools, media_support, renderer, rules_for, wire_format
+from handoff_service.formats.wire import FORMATS, has_tools, issued_by, media_support, renderer, rules_for, wire_format
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.media import measured
-from handoff_service.models.names import parse_name
 from handoff_service.models.tokens import count_tokens, exact_counter
 
 FORMAT_NAMES = FORMATS
@@ -47,6 +46,7 @@ class Target:
     tool_definitions_json: str = ""
     include_read_tools: bool = False
     read_tool_name: str = ""
+    cache_marks: bool = False
 
 
 def resolve_target(
@@ -62,7 +62,7 @@ def resolve_target(
         raise invalid(f"unknown template {target.template!r}: use one of {', '.join(TEMPLATES)}")
     profile = resolve_model(target.model, overrides)
     profile = replace(profile, template=target.template) if target.template else profile
-    render = renderer(target.format, profile)
+    render = renderer(target.format, profile, target.cache_marks)
 
     skipped: Counter[str] = Counter()
     if target.tool_definitions_json:
@@ -84,24 +84,13 @@ def resolve_target(
         render=render,
         tool_key=wire_format(target.format).tool_key,
         has_roles=rules_for(target.format, profile).has_roles,
-        issued=partial(_issued, target.format, profile),
+        issued=partial(issued_by, rules_for(target.format, profile)),
         native_tools=takes_tools and target.tool_mode is ToolMode.NATIVE,
         tools=tools,
         read_tool=read_tool,
         search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
         not_carried=not_carried,
         media=media_support(target.format, profile),
-    )
-
-
-def _issued(format: str, profile: ModelProfile, state: ProviderState) -> bool:
-    """State that was stored without a model's name is taken to be from the maker of its format."""
-    if state.format != format:
-        return False
-    return (
-        parse_name(state.model).base == parse_name(profile.model).base
-        if state.model
-        else wire_format(format).state_issuer == profile.family
     )
 
 

@@ -101,7 +101,8 @@ async def load_context(
         model_key = fingerprint(target.model)
         state = await tx.records.get(MODEL_STATES, row.key, model_key) or ModelState(model_key)
         replay = await find_replay(tx, row, request, resolved.profile) if checkpoint else CheckpointReplay()
-        own_system = system_prompt((await tx.items.load(row.key, prompt_positions(metas))).values())
+        prompt = tuple((await tx.items.load(row.key, prompt_positions(metas))).values())
+        own_system = system_prompt(prompt)
         thread = ContextThread(
             thread_id=request.thread_id,
             metas=metas,
@@ -112,6 +113,7 @@ async def load_context(
             checkpoint=replay,
             notes=await project_notes(service, tx, caller, row),
             summaries=await summary_blocks(tx, row),
+            prompt=prompt,
         )
         cache = ContextCache(service, row, target.model)
         resolved = replace(resolved, counter=cache.counts.counter(resolved.profile))

@@ -99,6 +99,6 @@ def _respond(chosen: ChosenContext, compacted: bool) -> PreparedContext:
         shortened=view.shortened,
         summary_ids=cut.summary_ids,
         checkpoint_id=inputs.checkpoint.checkpoint_id,
-        warnings=warnings_of(inputs, cut),
+        warnings=(*warnings_of(inputs, cut), *view.warnings),
         not_carried=not_carried_by(inputs, chosen.planned),
     )

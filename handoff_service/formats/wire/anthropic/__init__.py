@@ -7,11 +7,10 @@ from handoff_service.formats.wire.common.messages import Reader
 FORMAT = WireFormat(
     rules.RULES,
     write,
-    Reader(block=read.block),
+    Reader(block=read.block, spells=read.spells),
     read.response,
     read.usage,
     rules.MODEL_RULES,
     system_keys=("system",),
-    state_issuer="claude",
     owns_tool=read.owns_tool,
 )

@@ -11,10 +11,12 @@ from handoff_service.formats.parsing.values import (
 from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.common.shapes import CHAT_KEYS, OPENAI_BLOCKS, RESPONSES_BLOCKS, all_blocks, is_blank
 
 FORMAT = "anthropic"
 
 _CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
+_NOT_IN_MESSAGES = CHAT_KEYS | {"type", "id", "usage", "phase"}
 _THINKING = frozenset({"thinking", "redacted_thinking"})
 
 
@@ -40,6 +42,31 @@ def block(content: Content, block: Record) -> bool:
         out.result(text(block.get("tool_use_id")), output, status, attachments=files)
     content.shapes.add(FORMAT)
     return True
+
+
+def spells(message: Record, in_own_body: bool) -> bool:
+    """A whole response, with its id and usage, is no message. Blank text is refused, unless it is a tool's result."""
+    content, keys = message.get("content"), message.keys()
+    if message.get("role") not in ("user", "assistant", "system") or not keys.isdisjoint(_NOT_IN_MESSAGES):
+        return False
+    if isinstance(content, str):
+        return not is_blank(content) and (in_own_body or len(keys) == 2)
+    return all_blocks(content, _is_block)
+
+
+def _is_block(kind: str, block: Record) -> bool:
+    if kind == "text":
+        return not is_blank(block.get("text"))
+    if kind == "tool_result":
+        content = block.get("content")
+        if not content:
+            return not block.get("is_error")
+        return isinstance(content, str) or all_blocks(content, _is_block)
+    if kind == "tool_use":
+        return isinstance(block.get("input"), dict)
+    if kind in ("image", "document"):
+        return "source" in block
+    return bool(kind) and kind not in OPENAI_BLOCKS and kind not in RESPONSES_BLOCKS
 
 
 def owns_tool(entry: Record) -> bool:

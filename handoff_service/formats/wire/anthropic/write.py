@@ -1,11 +1,23 @@
 """Anthropic Messages."""
 
-from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
+from handoff_service.formats.wire.common.turns import (
+    AssistantTurn,
+    Json,
+    Media,
+    RecordedTurn,
+    Request,
+    Tool,
+    ToolResult,
+    UserTurn,
+)
 
 
 def payload(request: Request) -> Json:
     messages: list[Json] = []
     for turn in request.turns:
+        if isinstance(turn, RecordedTurn):
+            messages += turn.messages
+            continue
         if isinstance(turn, UserTurn):
             content = [*map(_media, turn.media), {"type": "text", "text": turn.text}] if turn.media else turn.text
             messages.append({"role": "user", "content": content})

@@ -7,12 +7,11 @@ from handoff_service.formats.wire.common.messages import Reader
 FORMAT = WireFormat(
     rules.RULES,
     write,
-    Reader(block=read.block),
+    Reader(block=read.block, spells=read.spells),
     read.response,
     read.usage,
     rules.MODEL_RULES,
     system_keys=("system",),
     tool_key="toolConfig",
-    state_issuer="claude",
     owns_tool=read.owns_tool,
 )

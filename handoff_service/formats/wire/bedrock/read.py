@@ -6,9 +6,11 @@ from handoff_service.formats.parsing.values import Record, mapping, section, tex
 from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.common.shapes import all_blocks, is_blank
 
 FORMAT = "bedrock"
 
+_GEMINI_KEYS = ("functionCall", "functionResponse", "inlineData", "fileData", "thought", "thoughtSignature")
 _KEYS = frozenset({"toolUse", "toolResult", "reasoningContent", "citationsContent", "guardContent"})
 
 
@@ -40,6 +42,18 @@ def _action(out: Transcript, block: Record) -> None:
     else:
         readable = section(mapping(block["reasoningContent"]).get("reasoningText")).get("text")
         out.reply(Kind.REASONING, text(readable), out.state(FORMAT, block))
+
+
+def spells(message: Record, in_own_body: bool) -> bool:
+    return message.get("role") in ("user", "assistant") and all_blocks(message.get("content"), _is_block)
+
+
+def _is_block(kind: str, block: Record) -> bool:
+    if "toolResult" in block:
+        return all_blocks(section(block["toolResult"]).get("content"), _is_block)
+    if "toolUse" in block:
+        return isinstance(section(block["toolUse"]).get("input"), dict)
+    return not kind and not ("text" in block and is_blank(block["text"])) and block.keys().isdisjoint(_GEMINI_KEYS)
 
 
 def owns_tool(entry: Record) -> bool:

@@ -18,6 +18,8 @@ RULES = Rules(
     has_error_flag=False,
     text_with_calls=Mixing.WHEN_SIGNED,
     calls_need_tools=True,
+    takes_any_order=False,
+    takes_blanks=False,
     state_opens_turn=True,
     media_types=IMAGES.union(DOCUMENT_FORMATS),
     media_limits=MediaLimits(20 * MB, 20, 3_750_000, 8_000, documents=5, document_bytes=4_500_000),
@@ -27,7 +29,9 @@ RULES = Rules(
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
     "mistral": MISTRAL,
-    "claude": CLAUDE | {"has_error_flag": True, "result_media": True, "call_id": ANTHROPIC.call_id},
+    "unknown": {"cache_mark": "cachePoint"},  # such as Claude behind an inference profile's ARN
+    "claude": CLAUDE
+    | {"issues_unnamed_state": True, "has_error_flag": True, "result_media": True, "call_id": ANTHROPIC.call_id},
     "nova": {"has_error_flag": True, "result_media": True, "marks_tool_traffic": False},
     **CLAUDE_TRAITS,
     Trait.CACHE_MARKS: {"cache_mark": "cachePoint", "needs_cache_marks": True},

@@ -4,13 +4,25 @@ from collections.abc import Iterator
 from itertools import count
 
 from handoff_service.formats.wire.bedrock.rules import DOCUMENT_FORMATS
-from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
+from handoff_service.formats.wire.common.turns import (
+    AssistantTurn,
+    Json,
+    Media,
+    RecordedTurn,
+    Request,
+    Tool,
+    ToolResult,
+    UserTurn,
+)
 
 
 def payload(request: Request) -> Json:
     messages: list[Json] = []
     numbers = count(1)
     for turn in request.turns:
+        if isinstance(turn, RecordedTurn):
+            messages += turn.messages
+            continue
         if isinstance(turn, UserTurn):
             content = [*(_media(media, numbers) for media in turn.media), {"text": turn.text}]
             messages.append({"role": "user", "content": content})

@@ -67,10 +67,10 @@ class Content:
             pass
         elif kind:
             self.before_action()
-            self.out.info.skip(f"block {kind}")
+            self.out.skip(f"block {kind}")
         elif "text" in block:
             self.add_text(text(block["text"]))
         elif block:
-            self.out.info.skip(f"block {next(iter(block))}")
+            self.out.skip(f"block {next(iter(block))}")
         else:
             raise Malformed

@@ -47,8 +47,6 @@ class WireFormat:
     tool_key: str = "tools"
     # Whether an entry of a list of tools is spelled in this format.
     owns_tool: Callable[[Record], bool] = lambda entry: False
-    # The model family taken to have issued provider state that was stored without a model's name.
-    state_issuer: str = ""
 
     @property
     def name(self) -> str:

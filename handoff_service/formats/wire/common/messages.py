@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from handoff_service.core.thread.items import Kind
-from handoff_service.formats.parsing.transcript import Transcript
+from handoff_service.formats.parsing.transcript import Trace, Transcript
 from handoff_service.formats.parsing.values import Malformed, Record, section, text
 from handoff_service.formats.wire.common.content import BlockReader, Content
+from handoff_service.formats.wire.originals.record import Recorder, Spells
 
 ROLES = {
     "user": Kind.USER_MESSAGE,
@@ -27,11 +28,13 @@ class Reader:
 
     `message` and `block` return False, having read nothing, for what is not theirs. A plain role and content, plain
     text and attachments need no reader. `recognises` says whether a record with no such role is one of its messages.
+    A wire format's reader has `spells`, and its messages are kept for replay.
     """
 
     message: Callable[["Messages", Record], bool] = lambda messages, message: False
     block: BlockReader = lambda content, block: False
     recognises: Callable[[Record], bool] = lambda record: False
+    spells: Spells | None = None
 
 
 class Messages:
@@ -40,14 +43,24 @@ class Messages:
     `shapes` collects the wire formats seen.
     """
 
-    def __init__(self, out: Transcript, readers: Sequence[Reader]) -> None:
-        self.out = out
+    def __init__(self, out: Transcript, readers: Sequence[Reader], recorder: Recorder) -> None:
+        self.out, self.recorder = out, recorder
         self.shapes: set[str] = set()
         self.instructions = ""  # the latest, in a history whose every request repeats them
         self._readers = readers
         self._block_readers = [reader.block for reader in readers]
 
     def read(self, message: Record) -> None:
+        trace = self.out.trace = Trace()
+        try:
+            is_providers = self._read(message)
+        finally:
+            self.out.trace = None
+        if is_providers:
+            self.recorder.record(message, trace)
+
+    def _read(self, message: Record) -> bool:
+        """Returns whether the message is a provider's, and not a framework's."""
         role = text(message.get("role"))
         kind = ROLES.get(role)
         if len(message) > 2 and kind in _SPEAKERS:
@@ -55,7 +68,7 @@ class Messages:
                 self.out.info.skip(f"a message's {key}")
         for reader in self._readers:
             if reader.message(self, message):
-                return
+                return reader.spells is not None
         if kind is Kind.ASSISTANT_MESSAGE:
             self.begin_reply(message)
             self.content(kind, message.get("content"))
@@ -66,6 +79,7 @@ class Messages:
             self.content(kind, message["content"])
         else:
             raise Malformed
+        return True
 
     def begin_reply(self, message: Record) -> None:
         """An assistant's message starts a reply, unless it is a typed item, which is only one part of its reply."""

@@ -5,7 +5,7 @@ Each depends only on what came before it, so a conversation that grows keeps the
 
 import hashlib
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import count
 
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]+")
@@ -32,6 +32,10 @@ class CallIds:
             chosen = next(self._spares.setdefault(original, _digests(original)))
         self._used.add(chosen)
         return chosen
+
+    def give_back(self, ids: Iterable[str]) -> None:
+        """Let these be taken again."""
+        self._used.difference_update(ids)
 
 
 def tool_name(original: str, legal: re.Pattern[str], declared: Container[str]) -> str:

@@ -1,7 +1,7 @@
 """What a target demands of a request, as data, and the rules of the chat templates that any format may carry."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -30,6 +30,7 @@ class Rules:
     """What one target demands of a request. The defaults suit most formats."""
 
     format: str
+    model: str = ""
     has_roles: bool = True
     has_system: bool = True
     has_tools: bool = True
@@ -40,6 +41,18 @@ class Rules:
     user_after_results: bool = False
     calls_need_tools: bool = False
     has_call_ids: bool = True
+    has_phases: bool = False  # and namespaces
+    # What recorded messages may keep, though we would not write it: neighbours of one role, the assistant first, blank
+    # text, a call id that an earlier reply used, calls with no id, and system messages other than one at the start.
+    takes_any_order: bool = True
+    takes_assistant_first: bool = True
+    takes_blanks: bool = True
+    takes_repeated_ids: bool = False
+    pairs_by_name: bool = False
+    takes_later_system: bool = False
+    # Whether the system prompt may be messages among the others, and whether a reply's results are one message.
+    has_system_messages: bool = False
+    results_share_message: bool = True
     # Tool definitions: how many may be strict, the keywords that a strict schema must not use, and legal property keys.
     strict_tools: float = 0
     not_when_strict: frozenset[str] = frozenset()
@@ -52,6 +65,9 @@ class Rules:
     state_opens_turn: bool = False
     state_stands_alone: bool = False
     manual_thinking: bool = False
+    # Whether state stored without a model's name is taken to be this target's, and how it spells Gemini's signatures.
+    issues_unnamed_state: bool = False
+    gemini_signature: Callable[[Any], dict[str, Any]] | None = None
     unsigned_call: Mapping[str, Any] = field(default_factory=dict)
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
     # Attachments: the media types taken, and how the links that the provider can fetch begin.
@@ -64,7 +80,13 @@ class Rules:
     result_links: bool = True
 
 
-_ALTERNATING: dict[str, Any] = {"text_with_calls": Mixing.NEVER, "user_after_results": False}
+_ALTERNATING: dict[str, Any] = {
+    "text_with_calls": Mixing.NEVER,
+    "user_after_results": False,
+    "takes_any_order": False,
+    "takes_blanks": False,
+    "takes_later_system": False,
+}
 MISTRAL = _ALTERNATING | {"call_id": re.compile(r"[a-zA-Z0-9]{9}")}
 _GEMMA = _ALTERNATING | {"has_system": False, "has_tools": False}
 
@@ -72,7 +94,7 @@ _TEMPLATES: dict[str, dict[str, Any]] = {
     "": {},
     "mistral": MISTRAL,
     "gemma": _GEMMA,
-    "qwen": {},  # one leading system message and a user turn, which every request has
+    "qwen": {"takes_later_system": False},
     "strict": MISTRAL | _GEMMA,
 }
 
@@ -90,4 +112,4 @@ def narrowed(base: Rules, model_rules: Mapping[str, Mapping[str, Any]], profile:
         for kind in base.media_types
         if (profile.accepts_images if kind.startswith("image/") else profile.accepts_pdfs)
     )
-    return replace(base, media_types=media, **changes | _TEMPLATES[profile.template])
+    return replace(base, model=profile.model, media_types=media, **changes | _TEMPLATES[profile.template])

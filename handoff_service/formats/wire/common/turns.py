@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from handoff_service.core.thread.items import Role
+
 Json = dict[str, Any]
 
 
@@ -33,6 +35,7 @@ class Call:
     arguments: Json
     arguments_json: str
     signature: Json
+    namespace: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,8 @@ class Tool:
 
 @dataclass(slots=True)
 class UserTurn:
+    """What the user's side says between two of the assistant's turns."""
+
     texts: list[str] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
 
@@ -84,6 +89,7 @@ class Passage:
 
     state: list[Json] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    phase: str = ""
 
     @property
     def text(self) -> str:
@@ -99,17 +105,34 @@ class AssistantTurn:
     results: list[ToolResult] = field(default_factory=list)
 
 
-Turn = UserTurn | AssistantTurn
+@dataclass(slots=True)
+class RecordedTurn:
+    """Messages that are spelled already. Those of the assistant's side end with the results of its `calls`."""
+
+    role: Role
+    messages: list[Json]
+    calls: list[Call] = field(default_factory=list)
+    has_state: bool = True
+
+
+Turn = UserTurn | AssistantTurn | RecordedTurn
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`unsigned_reply` holds the fields that an assistant message needs when its own state does not give them."""
+    """A whole request, less its spelling.
+
+    `unsigned_reply` holds the fields that an assistant message needs when its own state does not give them, and
+    `fields` those of the request body that are spelled already. With `lost_marks`, the caller had set cache marks
+    that are not in it.
+    """
 
     system: str
     turns: list[Turn]
     tools: list[Tool]
     unsigned_reply: Json
+    fields: Json
+    lost_marks: bool
 
 
 class FormatWriter(Protocol):

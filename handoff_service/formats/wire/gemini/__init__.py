@@ -7,11 +7,10 @@ from handoff_service.formats.wire.gemini import read, rules, write
 FORMAT = WireFormat(
     rules.RULES,
     write,
-    Reader(read.message, read.block, read.recognises),
+    Reader(read.message, read.block, read.recognises, spells=read.spells),
     read.response,
     read.usage,
     rules.MODEL_RULES,
     system_keys=("systemInstruction", "system_instruction"),
-    state_issuer="gemini",
     owns_tool=read.owns_tool,
 )

@@ -19,6 +19,7 @@ from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.messages import ROLES, Messages
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.common.shapes import all_blocks
 
 FORMAT = "gemini"
 
@@ -92,6 +93,10 @@ def function_response(response: Record, limits: Limits) -> tuple[str, Status]:
         if isinstance(value, str):
             return text(value), status
     return to_json(response, limits), status
+
+
+def spells(message: Record, in_own_body: bool) -> bool:
+    return message.get("role") in ("user", "model", None) and all_blocks(message.get("parts"), lambda kind, _: not kind)
 
 
 def owns_tool(entry: Record) -> bool:

@@ -11,6 +11,8 @@ SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand
 RULES = Rules(
     "gemini",
     tool_name=re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"),
+    takes_assistant_first=False,
+    pairs_by_name=True,
     unsigned_call={"thoughtSignature": SKIP_SIGNATURE},
     media_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", PDF}),
     image_links=(*WEB, "gs://"),
@@ -19,4 +21,7 @@ RULES = Rules(
     result_links=False,
 )
 
-MODEL_RULES: dict[str, dict[str, Any]] = {Trait.NO_CALL_IDS: {"has_call_ids": False, "result_media": False}}
+MODEL_RULES: dict[str, dict[str, Any]] = {
+    "gemini": {"issues_unnamed_state": True},
+    Trait.NO_CALL_IDS: {"has_call_ids": False, "result_media": False},
+}

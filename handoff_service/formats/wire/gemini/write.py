@@ -1,11 +1,23 @@
 """Gemini `generateContent`, with the keys of its REST body."""
 
-from handoff_service.formats.wire.common.turns import AssistantTurn, Json, Media, Request, Tool, ToolResult, UserTurn
+from handoff_service.formats.wire.common.turns import (
+    AssistantTurn,
+    Json,
+    Media,
+    RecordedTurn,
+    Request,
+    Tool,
+    ToolResult,
+    UserTurn,
+)
 
 
 def payload(request: Request) -> Json:
     contents: list[Json] = []
     for turn in request.turns:
+        if isinstance(turn, RecordedTurn):
+            contents += turn.messages
+            continue
         if isinstance(turn, UserTurn):
             contents.append({"role": "user", "parts": [*map(_media, turn.media), {"text": turn.text}]})
             continue

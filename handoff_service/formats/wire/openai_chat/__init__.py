@@ -7,7 +7,7 @@ from handoff_service.formats.wire.openai_chat import read, rules, write
 FORMAT = WireFormat(
     rules.RULES,
     write,
-    Reader(read.message),
+    Reader(read.message, spells=read.spells),
     read.response,
     read.usage,
     rules.MODEL_RULES,

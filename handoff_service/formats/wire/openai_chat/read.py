@@ -1,11 +1,6 @@
 """Reads chat messages with their calls and results, responses and usage."""
 
-from collections.abc import Iterable
-from typing import Any
-
-from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import Kind, Status
-from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import (
     Record,
     first,
@@ -18,50 +13,14 @@ from handoff_service.formats.parsing.values import (
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.messages import ROLES, Messages
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.common.shapes import OPENAI_BLOCKS, RESPONSES_BLOCKS, all_blocks
 from handoff_service.formats.wire.openai_responses.read import read_item
 
 FORMAT = "openai-chat"
 
-_PLAIN_KEYS = frozenset({"role", "content", "tool_calls"})
+_ROLES = ("user", "assistant", "tool", "system", "developer")
 _REASONING_KEYS = ("thinking_blocks", "reasoning_items", "reasoning_content", "reasoning")
 _OWN_KEYS = frozenset({"tool_calls", "function_call", "refusal", "audio", *_REASONING_KEYS})
-
-
-def read_all(messages: Messages, records: Iterable[Any]) -> None:
-    """The same as `messages.read` on each, but quicker on the three shapes that make up most long chat lists."""
-    out, assistant = messages.out, Kind.ASSISTANT_MESSAGE
-    for message in records:
-        if type(message) is dict:
-            role, content, fields = message.get("role"), message.get("content"), len(message)
-            if type(content) is str:
-                if role == "tool" and fields == 3 and type(call_id := message.get("tool_call_id")) is str:
-                    messages.shapes.add(FORMAT)
-                    out.result(well_formed(call_id), well_formed(content))
-                    out.end_reply()
-                    continue
-                if role == "assistant" and fields == 2:
-                    out.end_reply()
-                    out.reply(assistant, well_formed(content))
-                    continue
-            elif role == "assistant" and content is None and message.keys() <= _PLAIN_KEYS and _lone_call(out, message):
-                messages.shapes.add(FORMAT)
-                continue
-        out.read(messages.read, message, "message")
-
-
-def _lone_call(out: Transcript, message: Record) -> bool:
-    try:
-        (call,) = calls = message["tool_calls"]
-        function = call["function"]
-        name, arguments, call_id = function["name"], function["arguments"], call["id"]
-    except (KeyError, TypeError, ValueError):
-        return False
-    is_usual = type(calls) is list and "extra_content" not in call
-    if not (is_usual and type(name) is type(arguments) is type(call_id) is str and name):
-        return False
-    out.end_reply()
-    out.call(well_formed(name), arguments, well_formed(call_id))
-    return True
 
 
 def message(messages: Messages, message: Record) -> bool:
@@ -119,6 +78,31 @@ def _tool(messages: Messages, message: Record) -> None:
     for call_id in sequence(message.get("tool_call_ids")) or (message.get("tool_call_id"),):
         out.result(text(call_id), output, status, name=name, attachments=files)
     out.end_reply()
+
+
+def spells(message: Record, in_own_body: bool) -> bool:
+    role, content = message.get("role"), message.get("content")
+    if role not in _ROLES or not message.keys().isdisjoint(("type", "phase", "parts", "is_error", "tool_call_ids")):
+        return False
+    if message.get("tool_calls") is not None and not all_blocks(message["tool_calls"], _is_call):
+        return False
+    if content is None:
+        return role == "assistant" and any(map(message.get, ("tool_calls", "refusal", "audio")))
+    if role == "tool":
+        return isinstance(content, str) or all_blocks(content, lambda kind, _: kind == "text")
+    return isinstance(content, str) or all_blocks(content, _is_part)
+
+
+def _is_call(kind: str, call: Record) -> bool:
+    function = section(call.get(kind))
+    return isinstance(function.get("arguments" if kind == "function" else "input"), str)
+
+
+def _is_part(kind: str, part: Record) -> bool:
+    if kind == "text":
+        return "citations" not in part
+    is_foreign = kind in RESPONSES_BLOCKS or kind.endswith(("tool_use", "tool_result", "thinking", "compaction"))
+    return bool(kind) and not is_foreign and "source" not in part and (kind not in OPENAI_BLOCKS or kind in part)
 
 
 def owns_tool(entry: Record) -> bool:

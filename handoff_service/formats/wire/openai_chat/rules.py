@@ -14,16 +14,26 @@ RULES = Rules(
     has_error_flag=False,
     user_after_results=True,
     strict_tools=inf,
+    takes_blanks=False,
+    has_system_messages=True,
+    results_share_message=False,
     pdf_links=(),
 )
 
-_NEEDS_REASONING = {"unsigned_reply": {"reasoning_content": " "}}  # an empty one is refused too
+_NEEDS_REASONING = {"unsigned_reply": {"reasoning_content": " "}, "issues_unnamed_state": True}
+
+
+def _signed(signature: object) -> dict[str, Any]:
+    return {"extra_content": {"google": {"thought_signature": signature}}}
+
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
+    "openai": {"takes_blanks": True, "takes_repeated_ids": True, "takes_later_system": True},
+    # With thinking on, these refuse a call whose reasoning is missing or empty.
     "deepseek": _NEEDS_REASONING,
     "kimi": _NEEDS_REASONING,
     # Gateways such as OpenRouter and LiteLLM pass Claude's marks on.
-    "claude": CLAUDE | {"cache_mark": "cache_control", "needs_cache_marks": True},
-    "gemini": {"unsigned_call": {"extra_content": {"google": {"thought_signature": SKIP_SIGNATURE}}}},
+    "claude": CLAUDE | {"cache_mark": "cache_control", "needs_cache_marks": True, "issues_unnamed_state": True},
+    "gemini": {"unsigned_call": _signed(SKIP_SIGNATURE), "gemini_signature": _signed, "issues_unnamed_state": True},
     "mistral": MISTRAL,
 }

@@ -5,6 +5,7 @@ from handoff_service.formats.wire.common.turns import (
     Call,
     Json,
     Media,
+    RecordedTurn,
     Request,
     Tool,
     ToolResult,
@@ -15,7 +16,9 @@ from handoff_service.formats.wire.common.turns import (
 def payload(request: Request) -> Json:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
     for turn in request.turns:
-        if isinstance(turn, UserTurn):
+        if isinstance(turn, RecordedTurn):
+            messages += turn.messages
+        elif isinstance(turn, UserTurn):
             content = [*map(_media, turn.media), {"type": "text", "text": turn.text}] if turn.media else turn.text
             messages.append({"role": "user", "content": content})
         else:

@@ -7,10 +7,10 @@ from handoff_service.formats.wire.openai_responses import read, rules, write
 FORMAT = WireFormat(
     rules.RULES,
     write,
-    Reader(read.message, read.block, read.recognises),
+    Reader(read.message, read.block, read.recognises, spells=read.spells),
     read.response,
     read.usage,
+    rules.MODEL_RULES,
     system_keys=("instructions",),
-    state_issuer="openai",
     owns_tool=read.owns_tool,
 )

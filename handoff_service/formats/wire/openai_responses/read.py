@@ -19,6 +19,7 @@ from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.format import Occupancy, Response, occupancy
 from handoff_service.formats.wire.common.messages import Messages
 from handoff_service.formats.wire.common.outputs import tool_output
+from handoff_service.formats.wire.common.shapes import CHAT_KEYS, all_blocks
 from handoff_service.models.media import decoded
 
 FORMAT = "openai-responses"
@@ -55,6 +56,25 @@ def block(content: Content, block: Record) -> bool:
     return True
 
 
+def spells(item: Record, in_own_body: bool) -> bool:
+    kind, content = label(item.get("type")), item.get("content")
+    if kind == "function_call":
+        return isinstance(item.get("arguments"), str)
+    if kind == "function_call_output":
+        return isinstance(item.get("output"), str) or all_blocks(item.get("output"), _is_part)
+    if kind not in ("", "message"):
+        return "role" not in item
+    if item.get("role") not in ("user", "assistant", "system", "developer") or not item.keys().isdisjoint(CHAT_KEYS):
+        return False
+    if isinstance(content, str):
+        return in_own_body or bool(kind) or item.keys() <= {"role", "content", "phase"}
+    return all_blocks(content, _is_part)
+
+
+def _is_part(kind: str, part: Record) -> bool:
+    return kind.startswith(("input_", "output_")) or kind == "refusal"
+
+
 def owns_tool(entry: Record) -> bool:
     return "type" in entry and entry.keys().isdisjoint(("function", "custom")) and not is_anthropic_tool(entry)
 
@@ -88,7 +108,7 @@ def read_item(out: Transcript, kind: str, item: Record) -> None:
     elif tool in _RUN_BY_PROVIDER:
         _hosted_call(out, tool, item)
     elif kind not in _BOOKKEEPING:
-        out.info.skip(kind or "record without a type")
+        out.skip(kind or "record without a type")
 
 
 def _call_id(item: Record) -> str:

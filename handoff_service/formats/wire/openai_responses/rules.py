@@ -11,6 +11,12 @@ RULES = Rules(
     has_error_flag=False,
     user_after_results=True,
     strict_tools=inf,
+    has_phases=True,
+    takes_later_system=True,
+    has_system_messages=True,
+    results_share_message=False,
     state_stands_alone=True,
     result_media=True,
 )
+
+MODEL_RULES = {"openai": {"issues_unnamed_state": True}}

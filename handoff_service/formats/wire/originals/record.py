@@ -1,0 +1,218 @@
+"""Cutting each message that is read into parts, and leaving each with its item as the item's `Original`.
+
+A part is a JSON object. `message` is the template of the message with only that item's blocks, and `as` says where it
+goes: nowhere special if absent, else one of the values of `Place`.
+"""
+
+import json
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import lru_cache
+
+from handoff_service.core.limits import MIB
+from handoff_service.core.text import well_formed
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Original
+from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
+from handoff_service.formats.parsing.values import Malformed, Record, label
+from handoff_service.formats.wire.common.turns import Json
+from handoff_service.formats.wire.originals.template import Cutter, Unfit
+
+Spells = Callable[[Record, bool], bool]
+"""Whether a message is well formed in one wire format, given whether it came in a body of that format."""
+
+SERVER_TOOLS = "server tools' own blocks"
+
+_BLOCK_ALLOWANCE = 160
+"""The characters of a block's template that are taken to be structure, which the portable form is charged for too."""
+_MESSAGES = (Kind.USER_MESSAGE, Kind.ASSISTANT_MESSAGE, Kind.SYSTEM_MESSAGE)
+_NO_ITEM = Item(Kind.USER_MESSAGE)
+_MOST_WAITING = 16
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+class Place(StrEnum):
+    """Where a part goes, if it does not start a message."""
+
+    JOINED = "joined"  # into the message that an earlier item started
+    RESULT = "result"  # after the reply, with the other results by `rank`
+    BEFORE = "before"  # a whole message that made no item of its own
+    BODY = "body"  # fields of the request, such as `system`
+
+
+@dataclass(slots=True)
+class _Part:
+    """The pieces of one message that belong to one item. `at` are its blocks' indexes in the message."""
+
+    touch: Touch
+    cutter: Cutter
+    message: Json = field(default_factory=dict)
+    at: list[int] = field(default_factory=list)
+    hosted: bool = False
+
+
+def keep(item: Item, original: Original) -> None:
+    """Set on an item that is still being read, and so is no one else's yet."""
+    object.__setattr__(item, "original", item.original.then(original) if item.original else original)
+
+
+@lru_cache(maxsize=256)
+def usual(formats: tuple[str, ...], model: str, message_json: str, rank: int | None = None) -> Original:
+    """The original of a message that has nothing but its item's content. With a `rank`, it is a result."""
+    placed = {} if rank is None else {"as": Place.RESULT} | ({"rank": rank} if rank else {})
+    return Original(formats, (_encode({"message": json.loads(message_json), **placed}),), model)
+
+
+class Recorder:
+    """Watches messages being read into `out`, and gives their items originals.
+
+    `own` is the format of the body or response that holds them, if that is known. A response has nulls that a request
+    would not, so `drop_nulls` leaves those out.
+    """
+
+    def __init__(self, out: Transcript, spells: Mapping[str, Spells], own: str = "", drop_nulls: bool = False) -> None:
+        self.results = 0  # read since the last message of another kind
+        self.waiting: list[Original] = []  # of messages that made no item
+        self._out, self._spells, self._own, self._drop_nulls = out, spells, own, drop_nulls
+        self.plain_formats = self.formats_of({"role": "user", "content": "text"})
+
+    def formats_of(self, message: Record) -> tuple[str, ...]:
+        return tuple(name for name, spells in self._spells.items() if spells(message, name == self._own))
+
+    def record(self, message: Record, trace: Trace) -> None:
+        """Call after reading `message`. If it cannot be kept, its items are sent in portable form."""
+        if trace.is_malformed:
+            return
+        try:
+            if trace.touches:
+                self._keep(self._parts(message, trace), self.formats_of(message))
+            elif len(self.waiting) < _MOST_WAITING and (formats := self.formats_of(message)):
+                self._wait(message, formats, Place.BEFORE, trace)
+        except (Unfit, Malformed, ValueError):
+            self.waiting.clear()
+
+    def record_prompt(self, item: Item, key: str, prompt: object, formats: tuple[str, ...]) -> None:
+        """Call after reading the system prompt of a request body as `item`. It is replayed under `key`."""
+        part = self._part(Touch(item, False))
+        with suppress(Unfit, ValueError):
+            part.message = {key: part.cutter.piece(prompt)}
+            keep(item, self._original(part, formats, {"as": Place.BODY}))
+
+    def record_fields(self, fields: Record, formats: tuple[str, ...]) -> None:
+        """Keep fields of the request body with the next item."""
+        try:
+            self._wait(fields, formats, Place.BODY, Trace())
+        except (Unfit, ValueError):
+            self._out.info.skip(f"malformed {next(iter(fields))}")
+
+    def _wait(self, message: Record, formats: tuple[str, ...], place: Place, trace: Trace) -> None:
+        part = self._part(Touch(_NO_ITEM, False))
+        part.message = part.cutter.piece(message)
+        for name in trace.unknown:
+            part.cutter.note(name)
+        self.waiting.append(self._original(part, formats, {"as": place}))
+
+    def _part(self, touch: Touch) -> _Part:
+        return _Part(touch, Cutter(touch.item, self._out.limits, self._drop_nulls))
+
+    def _parts(self, message: Record, trace: Trace) -> list[_Part]:
+        by_item: dict[int, _Part] = {}
+        for touch in trace.touches:
+            if id(touch.item) in by_item:  # a call and its result in one message: the provider ran it
+                by_item[id(touch.item)].hosted = True
+            else:
+                by_item[id(touch.item)] = self._part(touch)
+        parts = list(by_item.values())
+        if len(parts) == 1:
+            parts[0].message = parts[0].cutter.piece(message)
+        else:
+            _share_out(message, trace, [by_item[id(touch.item)] for touch in trace.touches])
+        for name in trace.unknown:
+            parts[0].cutter.note(name)
+        return parts
+
+    def _keep(self, parts: list[_Part], formats: tuple[str, ...]) -> None:
+        waiting, self.waiting = self.waiting, []
+        is_reply = any(not it.touch.is_result and it.touch.item.kind is not Kind.USER_MESSAGE for it in parts)
+        if any(it.touch.is_result and (is_reply or not _is_paired(it)) for it in parts):
+            formats = ()
+        has_hosted = any(it.hosted for it in parts)
+        originals = []
+        for number, part in enumerate(parts):
+            if part.touch.is_result:
+                placed: Json = {"as": Place.RESULT} | ({"rank": self.results} if self.results else {})
+                self.results += 1
+            else:
+                placed = ({"as": Place.JOINED} if number else {}) | ({"at": part.at} if has_hosted else {})
+                self.results = 0
+            originals.append(self._original(part, formats, placed))
+        for earlier in () if parts[0].touch.is_result else waiting:
+            keep(parts[0].touch.item, earlier)
+        for part, original in zip(parts, originals, strict=True):
+            keep(part.touch.item, original)
+
+    def _original(self, part: _Part, formats: tuple[str, ...], placed: Json) -> Original:
+        if part.hosted:
+            part.cutter.extras = {SERVER_TOOLS: None}
+        written = well_formed(_encode({"message": part.message, **placed}))
+        is_whole = formats and part.cutter.has_all_files and len(written) <= MIB
+        original = Original(
+            formats=formats if is_whole else (),
+            parts=(written,) if is_whole else (),
+            model=self._out.info.model,
+            extras=tuple(part.cutter.extras),
+            extra_chars=max(0, len(written) - _BLOCK_ALLOWANCE * max(1, len(part.cutter.holes))) if is_whole else 0,
+            hosted=part.hosted,
+        )
+        if "phase" in original.extras or "namespace" in original.extras:
+            fields = {key: label(part.message.get(key)) for key in ("phase", "namespace")}
+            return replace(original, phase=fields["phase"], namespace=fields["namespace"])
+        return original
+
+
+def _is_paired(part: _Part) -> bool:
+    """Whether a result names its call by the call's id, where that has one."""
+    call = part.touch.item.call
+    return bool(call) and ("id" in part.cutter.holes or not (call and call.call_id))
+
+
+def _share_out(message: Record, trace: Trace, touched: list[_Part]) -> None:
+    """Give each field and block of a message to the part of one of its items. `touched` has one for each touch."""
+    spans: dict[int, deque[tuple[int, int]]] = {}
+    for block, start, end in trace.reads:
+        spans.setdefault(id(block), deque()).append((start, end))
+    spoken = next((it for it in touched if it.touch.item.kind in _MESSAGES), None)
+    private = [it for it in touched if it.touch.item.kind in PRIVATE_KINDS]
+    shown = next((it for it in touched if it.touch.item.kind not in PRIVATE_KINDS), touched[0])
+    for key, value in message.items():
+        if key == "role":
+            for part in touched:
+                part.message[key] = label(value)
+        elif value and isinstance(value, list | tuple) and id(value[0]) in spans:
+            for index, block in enumerate(value):
+                if not spans.get(id(block)):
+                    raise Unfit
+                part = _owner(*spans[id(block)].popleft(), touched, spoken)
+                part.message.setdefault(key, []).append(part.cutter.piece(block))
+                part.at.append(index)
+        else:
+            is_private = private and value and str(key).startswith(("reasoning", "thinking", "provider_specific"))
+            part = private[0] if is_private else spoken or shown
+            if value is not None or key == "content" or not part.cutter.drop_nulls:
+                part.message[str(key)] = part.cutter.piece(value, str(key))
+
+
+def _owner(start: int, end: int, touched: list[_Part], spoken: _Part | None) -> _Part:
+    """The part of a block during whose reading the touches from `start` to `end` were made.
+
+    Text is gathered, and becomes an item only later: a model's before its next action, a person's at the end.
+    """
+    if end > start:
+        return touched[end - 1]
+    if start < len(touched) and touched[start].touch.item.kind in _MESSAGES:
+        return touched[start]
+    if spoken and spoken.touch.item.kind is not Kind.ASSISTANT_MESSAGE:
+        return spoken
+    return touched[max(start - 1, 0)]
