@@ -159,7 +159,7 @@ def _context(request: Request[M], window: int) -> FittedContext:
         context_window=window,
         tool_definitions=request.tools,
         # Programs often ask for as much output as the whole window, and many servers allow it.
-        max_output_tokens=request.max_output_tokens and min(request.max_output_tokens, window // 2),
+        max_output_tokens=max(0, min(request.max_output_tokens or 0, window // 2)),
         read_tools=request.read_tools,
     )
 
@@ -178,6 +178,8 @@ def _fitted(request: Request[M], window: int) -> Fitted[M] | None:
         "fitted the request to the %d-token window of %s: it has about %d tokens, without %d items (%s)",
         *(window, request.model, context.budget.used_tokens, len(context.omitted), _spans(context.omitted)),
     )
+    for warning in context.warnings:
+        log.warning("%s", warning)
     return Fitted(messages, context, request.read_tools)
 
 

@@ -158,7 +158,7 @@ def _describe(api: _Api, body: Record, route: Record, call: _Call) -> Request[An
     """`route` holds LiteLLM's own parameters, which say where the request goes."""
     model = label(route["model"])
     group = section(first(route, "litellm_metadata", "metadata")).get("model_group")
-    stated = integer(section(route.get("model_info")).get("max_input_tokens"))
+    info = section(route.get("model_info"))
     return Request(
         api.shape,
         body[api.key],
@@ -166,7 +166,7 @@ def _describe(api: _Api, body: Record, route: Record, call: _Call) -> Request[An
         opening=call.opening,
         endpoint=str(first(route, "api_base", "base_url")),
         aliases=[model.partition("/")[2], label(group)],
-        window=stated or _listed_window(model),
+        window=integer(info.get("max_input_tokens")) or _listed_window(label(info.get("base_model")) or model),
         max_output_tokens=integer(first(body, "max_completion_tokens", "max_tokens", "max_output_tokens")),
         system=first(body, "system", "instructions"),
         tools=first(body, "tools", "functions") or (),

@@ -40,7 +40,7 @@ _NOTHING_LEFT_OUT = "Nothing was left out: the whole conversation is in your con
 class HandoffCapability(AbstractCapability[Any]):
     """Cuts a history that is too long for its model, and lets the model read back what was left out.
 
-    It serves every model of a `FallbackModel` or a `ModelFallback` by itself. `context_window` overrides the model's
+    Each model of a `FallbackModel` or a `ModelFallback` gets its own fit. `context_window` overrides the model's
     profile. With `read_tools=False` the model is not given `thread_read` and `thread_search`.
     """
 
