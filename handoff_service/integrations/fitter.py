@@ -179,7 +179,7 @@ def _fitted(request: Request[M], window: int) -> Fitted[M] | None:
         *(window, request.model, context.budget.used_tokens, len(context.omitted), _spans(context.omitted)),
     )
     for warning in context.warnings:
-        log.warning("%s", warning)
+        log.info("%s", warning)
     return Fitted(messages, context, request.read_tools)
 
 

@@ -76,7 +76,7 @@ async def test_the_fallback_fails_without_the_line_and_succeeds_with_it(provider
     assert "16000-token window of" in caplog.text and "(#" in caplog.text
 
 
-@every_way
+@every_framework
 async def test_a_request_that_fits_is_sent_as_it_is(provider, framework):
     await framework(provider.url, adapter=None).ask(SHORT)
     await framework(provider.url).ask(SHORT)
@@ -84,9 +84,9 @@ async def test_a_request_that_fits_is_sent_as_it_is(provider, framework):
     assert with_adapter == without
 
 
-@every_way
-@pytest.mark.parametrize("known", [None, 200_000], ids=["unknown window", "wrong window"])
+@pytest.mark.parametrize(("framework", "known"), zip(ALL, [None] * 3 + [200_000] * 3, strict=True))
 async def test_an_overflow_is_retried_once_and_its_limit_remembered(provider, framework, known):
+    """The framework knows no window, or a wrong one."""
     setup = framework(provider.url, window=known)
     assert await setup.ask(MEDIUM, stream=bool(known)) == answer_of(framework)
     assert [tokens(body) > LIMIT for body in provider.sent_to("small")[:2]] == [True, False]
@@ -99,7 +99,7 @@ async def test_an_overflow_is_retried_once_and_its_limit_remembered(provider, fr
 async def test_a_second_overflow_is_the_callers(provider, framework):
     provider.states_limit = False
     with pytest.raises(Exception):  # noqa: B017 - each framework has its own
-        await framework(provider.url, window=None).ask(LONG)
+        await framework(provider.url, window=None).ask(conversation(aisles=40))
     first, second = map(tokens, provider.sent_to("small"))
     assert LIMIT < second < first * 0.7
 

@@ -173,6 +173,36 @@ def test_an_agents_input_may_mix_objects_pairs_and_dicts():
     ]
 
 
+def test_langchains_standard_blocks_and_older_messages():
+    blocks = [
+        {"type": "reasoning", "id": "rs_1", "reasoning": "Search.", "extras": {"encrypted_content": "sealed"}},
+        {"type": "server_tool_call", "id": "s1", "name": "web_search", "args": {"query": "time"}},
+        {"type": "server_tool_result", "tool_call_id": "s1", "status": "success", "output": "noon"},
+        {"type": "tool_call", "id": "c1", "name": "clock", "args": {}},
+    ]
+    responses = [
+        {"type": "reasoning", "id": "rs_2", "summary": [{"type": "summary_text", "text": "Again."}], "index": 0},
+        {"type": "function_call", "id": "fc_1", "call_id": "c2", "name": "clock", "arguments": "{}"},
+    ]
+    read = value(
+        [
+            lc.ChatMessage(role="user", content=[{"type": "text-plain", "text": "Time?", "mime_type": "text/plain"}]),
+            lc.AIMessage(content_blocks=blocks, name="scout"),
+            lc.ToolMessage("12", tool_call_id="c1"),
+            lc.AIMessage(responses, tool_calls=[{"name": "clock", "args": {}, "id": "c2"}]),
+            lc.ToolMessage("13", tool_call_id="c2"),
+            lc.AIMessage("", additional_kwargs={"function_call": {"name": "clock", "arguments": "{}"}}),
+            lc.FunctionMessage("14", name="clock"),
+        ]
+    )
+    clock = [(Kind.TOOL_CALL, "clock", Status.COMPLETED, hour) for hour in ("12", "13", "14")]
+    search = (Kind.TOOL_CALL, "web_search", Status.COMPLETED, "noon")
+    said = [(Kind.USER_MESSAGE, "Time?"), (Kind.REASONING, "Search."), search, clock[0], (Kind.REASONING, "Again.")]
+    assert read.outline == [*said, *clock[1:]]
+    assert [json.loads(item.state.data_json)["id"] for item in read.items if item.state] == ["rs_1", "rs_2"]
+    assert read.info.skipped == {"a message's name": 1}
+
+
 def sdk_result(**fields):
     return [
         {"role": "assistant", "content": [{"type": "tool-call", **CLOCK, "input": {}}]},

@@ -64,6 +64,8 @@ def _message(messages: Messages, record: Record) -> bool:
         return False
     kind, message = found
     parts, content = Parts(messages, FRAMEWORK, kind), message.get("content")
+    if message.get("name") and kind is not Kind.TOOL_CALL and "role" not in record:
+        parts.out.info.skip("a message's name")
     if kind is Kind.ASSISTANT_MESSAGE:
         _reply(parts, message)
     elif kind is Kind.TOOL_CALL:
