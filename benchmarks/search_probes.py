@@ -3,7 +3,8 @@
     python -m benchmarks.search_probes CASES PROBES
 
 CASES is a folder of case files and PROBES a file of questions about them, as for the recall benchmark. Each question is
-put to the history before its cut, once whole and once as its words without the commonest ones of English.
+put to the history before its cut, once whole and once as its words without the commonest ones of English. With
+`--queries`, a file that has a line for each probe, that line is searched for too.
 """
 
 import argparse
@@ -54,7 +55,8 @@ async def _measure(cases: Path, probes: list[dict[str, Any]]) -> dict[str, list[
                     messages = json.loads((cases / probe["case"]).read_bytes())["messages"]
                     threads[cut] = await import_messages(backend, messages[: probe["at"]])
                 question = probe["question"]
-                for way, query in (("question", question), ("keywords", _COMMON.sub(" ", question))):
+                ways = {"question": question, "keywords": _COMMON.sub(" ", question)}
+                for way, query in (ways | ({"given": probe["query"]} if "query" in probe else {})).items():
                     answer = await _search(backend, threads[cut], query)
                     results[way].append((_holds(answer, probe["evidence"]), count_tokens(answer)))
     return results
@@ -64,8 +66,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", type=Path)
     parser.add_argument("probes", type=Path)
+    parser.add_argument("--queries", type=Path)
     arguments = parser.parse_args()
-    results = asyncio.run(_measure(arguments.cases, json.loads(arguments.probes.read_bytes())))
+    probes = json.loads(arguments.probes.read_bytes())
+    if arguments.queries:
+        queries = arguments.queries.read_text().splitlines()
+        probes = [probe | {"query": query} for probe, query in zip(probes, queries, strict=True)]
+    results = asyncio.run(_measure(arguments.cases, probes))
     print("| query | probes | evidence in one answer | tokens in an answer |\n|---|---|---|---|")
     for way, outcomes in results.items():
         found, tokens = zip(*outcomes, strict=True)

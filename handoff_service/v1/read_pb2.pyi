@@ -249,7 +249,7 @@ class ThreadSearchRequest(_message.Message):
     distinct: _builtins.bool
     """Leave out near copies of a hit, except the newest. By default they follow the hits that differ."""
     snippet_chars: _builtins.int
-    """About how long a snippet is, in code points. Default 600, at most 4,000."""
+    """About how long a snippet is, in code points. Default 1,000, or 500 for tool activity. At most 4,000."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_model_pb2.ItemKind.ValueType]:
         """Only items of these kinds."""

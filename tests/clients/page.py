@@ -1,19 +1,17 @@
-"""The examples in docs/clients.md."""
+"""The examples in docs/clients.md and docs/quickstart.md."""
 
 import re
 
 from tests.support import needs
 
-_PAGE = (needs.ROOT / "docs" / "clients.md").read_text()
+
+def blocks(language, name="clients.md"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (needs.ROOT / "docs" / name).read_text(), re.S | re.M)
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", _PAGE, re.S | re.M)
-
-
-def program(language):
+def program(language, name="clients.md"):
     """One language's examples as one program, and the lines that the page says it prints."""
-    code = "\n".join(blocks(language))
+    code = "\n".join(blocks(language, name))
     return code, re.findall(r"(?:#|//) prints (.*)", code)
 
 

@@ -13,6 +13,7 @@ _TEXT = {"type": "message", "id": "m", "role": "assistant", "content": [{"type":
 _USAGE = {"input_tokens": 20, "output_tokens": 5, "total_tokens": 25}
 _ANSWERS = {
     "/v1/messages": {"role": "assistant", "content": [{"type": "text", "text": REPLY}], "usage": _USAGE},
+    "/v1/chat/completions": {"choices": [{"message": {"role": "assistant", "content": REPLY}}]},
     "/v1/responses": {"id": "r", "output": [_TEXT], "usage": _USAGE},
     "/v1/responses/compact": {"output": [{"type": "compaction", "encrypted_content": "opaque"}], "usage": _USAGE},
 }

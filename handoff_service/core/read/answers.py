@@ -13,7 +13,7 @@ from handoff_service.core.read.arguments import Arguments
 from handoff_service.core.read.pages import ItemSlice, ThreadRead, ThreadText, View
 from handoff_service.core.read.ranking import Hit, Hits, HitSource, ThreadSearch
 from handoff_service.core.read.slices import MAX_SLICE, READ_TOOL, SEARCH_TOOL, WORK, position_in
-from handoff_service.core.read.snippets import DEFAULT_SNIPPET
+from handoff_service.core.read.snippets import TOOL_SNIPPET
 from handoff_service.core.request.layout import choose_marker
 from handoff_service.core.text import one_line, well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, TOOL_KINDS, Attachment, Kind, Role, ToolCall
@@ -22,6 +22,7 @@ from handoff_service.core.thread.projection import LABELS, describe, reference
 _WINDOW_SHARE = 1 / 8
 _MOST_TOKENS = 6_000
 _FEWEST_TOKENS = 96
+_ROOM_FOR_LONG_SNIPPETS = 1_500
 _LISTED_CHARS = 200
 _SPAN = re.compile(r"#?([0-9]{1,9}) ?[-–] ?#([0-9]{1,9})")
 _ARGUMENTS = (
@@ -147,7 +148,7 @@ class ReadCall:
             exact=arguments.flag("exact"),
             newest_first=arguments.flag("newest_first"),
             distinct=True,
-            snippet_chars=min(DEFAULT_SNIPPET, self._tokens * 3 // 4),
+            snippet_chars=0 if self._tokens >= _ROOM_FOR_LONG_SNIPPETS else min(TOOL_SNIPPET, self._tokens * 3 // 4),
         )
 
     def _hits(self, hits: Hits) -> str:

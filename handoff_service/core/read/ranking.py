@@ -1,6 +1,7 @@
 """The order of a search's hits. An index proposes candidates, and their text decides here."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from enum import StrEnum
 
 from handoff_service.core.read.readable import readable
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
-from handoff_service.core.read.snippets import DEFAULT_SNIPPET, MAX_SNIPPET, Closeness, Matcher, Snippet
+from handoff_service.core.read.snippets import MAX_SNIPPET, PROSE_SNIPPET, TOOL_SNIPPET, Closeness, Matcher, Snippet
 from handoff_service.core.thread.items import PRIVATE_KINDS, TOOL_KINDS, Item, Kind, Role, role_of
 from handoff_service.core.thread.terms import pieces_of
 
@@ -21,9 +22,10 @@ SCANNED_ITEMS = 2_000
 
 _NEAR_COPY = 0.8
 _NAMED_COPIES = 5
-_NO_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_NUMBER = re.compile(r"\b(?=[a-f]{0,8}\d)[0-9a-f]++\b|\d+")
 _OUTSIDE_THE_SNIPPET = 0.3
 _PROSE_BONUS = 1.3
+_USER_BONUS = 2
 
 
 class HitSource(StrEnum):
@@ -80,7 +82,7 @@ class _Match:
     """A hit while it is being ranked, with the near copies that were found after it.
 
     `held` and `shown` are the query's terms in its text and in its snippet. `wording` is the snippet's words, with
-    all numbers alike.
+    all numbers and hashes alike.
     """
 
     hit: Hit
@@ -105,7 +107,7 @@ class Ranking:
 
     def __init__(self, request: ThreadSearch, *, for_model: bool = False) -> None:
         self.request = request
-        self.matcher = Matcher(request.query, min(request.snippet_chars or DEFAULT_SNIPPET, MAX_SNIPPET))
+        self.matcher = Matcher(request.query)
         self.limit = min(request.limit or 10, 50)
         self.kinds = [
             kind
@@ -186,13 +188,14 @@ class Ranking:
             closeness, searched = Closeness.PHRASE, details
         elif closeness is None or self.request.exact or self._count(closeness) >= PARTIAL_CANDIDATES:
             return
+        length = min(self.request.snippet_chars, MAX_SNIPPET) or (TOOL_SNIPPET if hit.kind in TOOL_KINDS else PROSE_SNIPPET)
         # `thread_read` cannot fetch the rest of a note.
-        snippet = Snippet(0, text) if hit.source is HitSource.KNOWLEDGE else self.matcher.snippet(searched)
+        snippet = Snippet(0, text) if hit.source is HitSource.KNOWLEDGE else self.matcher.snippet(searched, length)
         offset = snippet.offset if searched is text else 0
         held = shown = self.matcher.terms
         if closeness > Closeness.PHRASE:
             held, shown = self.matcher.terms_in("\n".join([text, *attachments])), self.matcher.terms_in(snippet.text)
-        wording = frozenset(piece.translate(_NO_DIGITS).strip(b"0") for piece in pieces_of(snippet.text))
+        wording = frozenset(pieces_of(_NUMBER.sub("0", snippet.text)))
         hit = replace(hit, snippet=snippet.text, text_offset=offset, total_chars=len(text))
         self._seen.add(identity)
         self._keep(_Match(hit, closeness, held, shown, wording))
@@ -214,7 +217,9 @@ class Ranking:
             if match.closeness <= Closeness.PHRASE:
                 return 0
             total = sum(weights[t] * (1 if t in match.shown else _OUTSIDE_THE_SNIPPET) for t in sorted(match.held))
-            return total * (1 if match.hit.kind in TOOL_KINDS else _PROSE_BONUS)
+            if match.hit.kind in TOOL_KINDS:
+                return total
+            return total * (_USER_BONUS if match.hit.kind is Kind.USER_MESSAGE else _PROSE_BONUS)
 
         return sorted(self._matches, key=lambda match: (match.closeness, -worth(match)))
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from handoff_service.core.thread.terms import query_hashes, term_hashes
 
-DEFAULT_SNIPPET = 600
+TOOL_SNIPPET = 500
+PROSE_SNIPPET = 1_000
+"""Longer, since a reply often says what it is about in one paragraph, and how it went in the next."""
 MAX_SNIPPET = 4_000
 
 _INSIDE_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
@@ -43,11 +45,10 @@ class Matcher:
     A text that holds the query has all of `terms`. `loose_terms` also find those that hold a part of it.
     """
 
-    def __init__(self, query: str, snippet_chars: int = DEFAULT_SNIPPET) -> None:
+    def __init__(self, query: str) -> None:
         self.terms = frozenset(query_hashes(query))
         self.loose_terms = self.terms.union(term_hashes(query))
         self.words = query.strip().strip("\"'`*").split() or query.split()
-        self._length = snippet_chars
         self._as_typed = re.compile(re.escape(" ".join(self.words)))
         self._phrase = re.compile(r"\s+".join(map(re.escape, self.words)), re.IGNORECASE)
 
@@ -68,22 +69,22 @@ class Matcher:
         whole = [word for word in words if (needed := set(query_hashes(word))) and needed <= terms]
         return tuple(whole or [word for word in words if not terms.isdisjoint(term_hashes(word))])
 
-    def snippet(self, text: str) -> Snippet:
+    def snippet(self, text: str, length: int = TOOL_SNIPPET) -> Snippet:
         """The match with the start of its line and, since the fact tends to follow it, most of the room after it."""
-        if len(text) <= self._length:
+        if len(text) <= length + length // 4:
             return Snippet(0, text)
         if found := self.literal(text):
-            first, before = found[1], min(self._length // 4, max(self._length - len(" ".join(self.words)), 0))
+            first, before = found[1], min(length // 4, max(length - len(" ".join(self.words)), 0))
         else:
             first, end = self._richest(list(_COARSE.finditer(text)), 1)
-            together = max(self._length * 2 // 3 // _STRETCH_CHARS, 1)
+            together = max(length * 2 // 3 // _STRETCH_CHARS, 1)
             first, _ = self._richest(list(_FINE.finditer(text, first, end)), together)
-            before = self._length // 8
+            before = length // 8
         start = 0 if first <= before and "\n" not in text[:first] else _after_break(text, max(first - before, 0), first)
-        end = start + self._length
-        if end + self._length // 4 >= len(text):
+        end = start + length
+        if end + length // 4 >= len(text):
             return Snippet(start, text[start:])
-        stop = next((at for mark in _BREAKS if (at := text.find(mark, end, end + self._length // 4)) >= 0), end)
+        stop = next((at for mark in _BREAKS if (at := text.find(mark, end, end + length // 4)) >= 0), end)
         return Snippet(start, text[start:stop])
 
     def _richest(self, stretches: list[re.Match[str]], together: int) -> tuple[int, int]:
