@@ -50,8 +50,9 @@ def test_the_typed_options_are_the_requests_fields(options, message):
     }
 
 
-def test_the_docs_examples_print_what_is_shown(server, providers, tmp_path):
-    code, shown = page.program("python")
+@pytest.mark.parametrize("name", ["clients.md", "quickstart.md"])
+def test_the_docs_examples_print_what_is_shown(server, providers, tmp_path, name):
+    code, shown = page.program("python", name)
     printed = output(sys.executable, "-c", code, cwd=tmp_path, env=os.environ | page.environment(server, providers))
     assert printed.splitlines() == shown != []
 

@@ -38,6 +38,7 @@ class MemoryReader:
         self._thread_id = thread_id
         self._counter = counter
         self._window = window
+        self._sizes: dict[int, int] = {}
 
     def answer(self, tool_name: str, arguments: str | Mapping[str, object] | None) -> ToolAnswer:
         """`arguments` is the model's JSON text, or the object in it. A wrong call gets advice, not an exception."""
@@ -69,7 +70,7 @@ class MemoryReader:
         newest = [item for item in reversed(self._items) if item.kind in ranking.kinds]
         full = [item for item in newest if terms and terms <= self._terms[item.position]]
         if not request.newest_first:
-            full.sort(key=lambda item: len(self._terms[item.position]))
+            full.sort(key=self._size)
         ranking.add(self._thread_id, full[:FULL_CANDIDATES], Closeness.ALL_TERMS)
         if ranking.wants_partial:
             ranking.add(self._thread_id, self._by_bm25(newest, loose_terms)[:PARTIAL_CANDIDATES], Closeness.SOME_TERMS)
@@ -96,14 +97,19 @@ class MemoryReader:
         return self._items[position - 1]
 
     def _by_bm25(self, items: Sequence[Item], wanted: Set[int]) -> list[Item]:
-        """Those of `items` that hold any wanted term, in the order that the stores' indexes give."""
+        """Those of `items` that hold any wanted term, in the order that SQLite's index gives."""
         held = {position: sorted(wanted & terms) for position, terms in self._terms.items()}
         holders, total = Counter(term for terms in held.values() for term in terms), len(self._items)
         weights = {term: max(math.log((total - n + 0.5) / (n + 0.5)), 1e-6) for term, n in holders.items()}
-        usual_size = sum(map(len, self._terms.values())) / (total or 1)
+        found = [item for item in items if held[item.position]]
+        usual_size = sum(map(self._size, found)) / (len(found) or 1) + 1
 
         def score(item: Item) -> float:
-            size = len(self._terms[item.position])
-            return sum(weights[term] for term in held[item.position]) / (1.3 + 0.9 * size / usual_size)
+            return sum(weights[term] for term in held[item.position]) / (1.3 + 0.9 * self._size(item) / usual_size)
 
-        return sorted((item for item in items if held[item.position]), key=score, reverse=True)
+        return sorted(found, key=score, reverse=True)
+
+    def _size(self, item: Item) -> int:
+        if item.position not in self._sizes:
+            self._sizes[item.position] = self._counter.text(readable(item).text)
+        return self._sizes[item.position]
