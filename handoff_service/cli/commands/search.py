@@ -21,7 +21,9 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--exact", action="store_true", help="only the query as one phrase")
     parser.add_argument("--newest-first", action="store_true", help="the newest matches, not the best")
     parser.add_argument("--distinct", action="store_true", help="leave out near copies of a hit")
-    parser.add_argument("--snippet-chars", type=count, metavar="N", help="length of a snippet (default 1000; tools 500)")
+    parser.add_argument(
+        "--snippet-chars", type=count, metavar="N", help="length of a snippet (default 1000; tools 500)"
+    )
     parser.add_argument("--whole-project", action="store_true", help="also search the project's other threads")
 
 

@@ -188,7 +188,9 @@ class Ranking:
             closeness, searched = Closeness.PHRASE, details
         elif closeness is None or self.request.exact or self._count(closeness) >= PARTIAL_CANDIDATES:
             return
-        length = min(self.request.snippet_chars, MAX_SNIPPET) or (TOOL_SNIPPET if hit.kind in TOOL_KINDS else PROSE_SNIPPET)
+        length = min(self.request.snippet_chars, MAX_SNIPPET) or (
+            TOOL_SNIPPET if hit.kind in TOOL_KINDS else PROSE_SNIPPET
+        )
         # `thread_read` cannot fetch the rest of a note.
         snippet = Snippet(0, text) if hit.source is HitSource.KNOWLEDGE else self.matcher.snippet(searched, length)
         offset = snippet.offset if searched is text else 0
