@@ -1,0 +1,1 @@
+"""Whether one large job or thread slows the others, on both stores: `python -m benchmarks.scaling LOGS`."""
