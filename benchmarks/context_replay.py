@@ -2,7 +2,8 @@
 
     python -m benchmarks.context_replay FOLDER
 
-FOLDER holds agent logs, at any depth. Those of over 32,768 tokens are replayed. Exits with 1 if a target is missed.
+FOLDER holds agent logs, at any depth. Those of over 32,768 tokens are replayed. Claude's requests have cache
+marks, and go through a model of its cache. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any
 
+from benchmarks.prompt_cache import PromptCache, unmarked
 from handoff_service.config import Settings
 from handoff_service.core.context.render import replies
 from handoff_service.core.errors import HandoffError, Reason
@@ -41,6 +43,7 @@ WINDOWS = (8_192, 32_768, 128_000)
 TARGETS = (("gpt-4o", "openai-chat"), ("claude-opus-4-7", "anthropic"))
 LONG = 32_768
 STABLE_FROM, STABLE_SHARE = 32_768, 0.9
+CACHED_SHARE = 0.85
 _HANDOFF_EVERY = 8
 _MESSAGE_TOKENS = 4
 _CAN_FIT_SHARE = 0.85
@@ -64,12 +67,18 @@ class Tally:
     followers: int = 0
     deep_cuts: int = 0
     cuts: int = 0
+    cached_tokens: float = 0
+    input_tokens: float = 0
     context_seconds: list[float] = field(default_factory=list)
     handoff_seconds: list[float] = field(default_factory=list)
 
     @property
     def stability(self) -> float:
         return self.stable / max(self.followers, 1)
+
+    @property
+    def cached_share(self) -> float:
+        return self.cached_tokens / max(self.input_tokens, 1)
 
     @property
     def cost_ratio(self) -> float:
@@ -95,7 +104,8 @@ def is_long(items: Sequence[Item]) -> bool:
 async def replay(items: Sequence[Item], model: str, format: str, window: int) -> Tally:
     """A request is made wherever the log has a model's reply."""
     tally, factor = Tally(), resolve_model(model).safety_factor
-    target = Target(model=model, format=format, context_window=window)
+    cache = PromptCache(lambda block: _block_tokens(block, factor)) if format == "anthropic" else None
+    target = Target(model=model, format=format, context_window=window, cache_marks=bool(cache))
     asked: list[str] = []
     previous: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
@@ -121,6 +131,11 @@ async def replay(items: Sequence[Item], model: str, format: str, window: int) ->
                 if tally.requests % _HANDOFF_EVERY == 1:
                     await _time_handoff(backend, target, tally)
                 payload = json.loads(context.payload)
+                if cache:
+                    cached, sent = cache.send(payload)
+                    tally.cached_tokens += cached
+                    tally.input_tokens += sent
+                    payload = unmarked(payload)
                 texts, messages = list(_strings(payload)), list(map(json.dumps, payload["messages"]))
                 signed = sum(map(len, _signatures(payload))) / _SIGNATURE_CHARS_PER_TOKEN
                 tally.overflows += sum(map(_count, texts)) * factor + signed + _MESSAGE_TOKENS * len(messages) > window
@@ -161,6 +176,10 @@ def _strings(value: Any) -> Iterator[str]:
         yield str(value)
 
 
+def _block_tokens(block: Any, factor: float) -> float:
+    return sum(map(_count, _strings(block))) * factor + len(block.get("signature", "")) / _SIGNATURE_CHARS_PER_TOKEN
+
+
 def _signatures(payload: Any) -> Iterator[str]:
     contents = (message["content"] for message in payload["messages"] if isinstance(message["content"], list))
     return (block.get("signature", "") for content in contents for block in content)
@@ -170,6 +189,7 @@ async def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--window", type=int, action="append", help="in place of the usual three")
+    parser.add_argument("--to", choices=[format for _, format in TARGETS], help="only this target")
     parser.add_argument("--each", action="store_true", help="print each log's figures on standard error")
     arguments = parser.parse_args()
     logs = {path: items for path in sorted(arguments.folder.rglob("*.json*")) if is_long(items := items_of(path))}
@@ -178,18 +198,20 @@ async def main() -> int:
     print(f"{len(logs)} logs\n")
     print(
         "| model | window | requests | overflows | orphans or other faults | first message lost | current message lost"
-        " | refused | cuts to half the trigger | same prefix | same prefix, worst log | time / PrepareHandoff |"
+        " | refused | cuts to half the trigger | same prefix | same prefix, worst log | time / PrepareHandoff"
+        " | input tokens cached |"
     )
-    print("|---" * 12 + "|")
+    print("|---" * 13 + "|")
     met = True
-    for model, format in TARGETS:
+    for model, format in (it for it in TARGETS if arguments.to in (None, it[1])):
         for window in arguments.window or WINDOWS:
             total, worst = Tally(), 1.0
             for path, items in logs.items():
                 tally = await replay(items, model, format, window)
                 total, worst = total.plus(tally), min(worst, tally.stability)
                 if arguments.each:
-                    print(f"{path.name} {tally.requests} {tally.stability:.3f} {tally.cost_ratio:.2f}", file=sys.stderr)
+                    figures = (f"{it:.3f}" for it in (tally.stability, tally.cost_ratio, tally.cached_share))
+                    print(path.name, tally.requests, *figures, file=sys.stderr)
             counts = (
                 total.requests,
                 total.overflows,
@@ -199,7 +221,9 @@ async def main() -> int:
                 total.refused,
             )
             cells = [model, *(f"{n:,}" for n in (window, *counts)), f"{total.deep_cuts} of {total.cuts}"]
-            print("|", " | ".join([*cells, f"{total.stability:.1%}", f"{worst:.1%}", f"{total.cost_ratio:.2f}"]), "|")
+            cells += [f"{total.stability:.1%}", f"{worst:.1%}", f"{total.cost_ratio:.2f}"]
+            print("|", " | ".join([*cells, f"{total.cached_share:.1%}" if total.input_tokens else ""]), "|", flush=True)
+            met = met and not (window >= STABLE_FROM and total.input_tokens and total.cached_share < CACHED_SHARE)
             met = met and total.is_sound(window) and total.cost_ratio <= 1
     return int(not met)
 

@@ -97,6 +97,10 @@ _CLAUDE = r"\bclaude-(?:opus|sonnet|haiku)"
 _TRAITS = {
     Trait.NO_CALL_IDS: r"\bgemini-[12]\b",
     Trait.MANUAL_THINKING: rf"{_CLAUDE}-(?:3-7|4(?!-(?:[6-9]|\d\d)\b))\b",
+    Trait.REASONS: (
+        r"\bgpt-(?:[5-9]|oss)\b(?!.*chat)|^o\d\b|\bgemini-(?:2-5|[3-9])\b|\bclaude-[a-z]+-[5-9]\b"
+        r"|deepseek-(?:r\d|reasoner|v[4-9])|\bqwq\b|magistral|thinking"
+    ),
     Trait.STRICT_TOOLS: rf"{_CLAUDE}-4-(?:[5-9]|\d\d)\b|\bclaude-[a-z]+-[5-9]\b",
     Trait.CACHE_MARKS: r"\bclaude-(?!instant|v?[12]\b|[a-z]+-3$|sonnet-3-5)|^nova-(?:\d-)?(?:micro|lite|pro|premier)",
 }

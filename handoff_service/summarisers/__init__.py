@@ -24,12 +24,21 @@ _PROBLEMS = {
 }
 
 
-async def complete(endpoint: Endpoint, system: str, prompt: str, max_tokens: int) -> str:
-    """The model's whole reply. One that is late, empty or cut off is a `SUMMARISER_FAILED`."""
+async def complete(endpoint: Endpoint, system: str, prompt: str, max_tokens: int, retry_tokens: int = 0) -> str:
+    """The model's whole reply. One that is late, empty or cut off is a `SUMMARISER_FAILED`.
+
+    A model that reaches the limit with nothing said has spent it on reasoning, and is asked again with `retry_tokens`.
+    """
     adapter = await anyio.to_thread.run_sync(_adapter, endpoint.api.value)
     try:
         with anyio.fail_after(endpoint.timeout_seconds):
-            reply = await adapter.reply(endpoint, system, prompt, max_tokens + endpoint.thinking_tokens)
+            reply = await adapter.reply(endpoint, system, prompt, max_tokens)
+            if (
+                retry_tokens > max_tokens
+                and reply.ending is Ending.LENGTH
+                and not _without_thinking(reply.text.strip())
+            ):
+                reply = await adapter.reply(endpoint, system, prompt, retry_tokens)
     except TimeoutError:
         problem = f"did not finish in {endpoint.timeout_seconds:g} s: retry, or raise its timeout_seconds"
         raise failure(endpoint, "timeout", problem) from None

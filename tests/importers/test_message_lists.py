@@ -69,8 +69,9 @@ def test_gemini_sdk_objects():
     config = types.GenerateContentConfig(system_instruction="Be brief.", tools=request["tools"])
     contents = [types.Content.model_validate_json(json.dumps(content)) for content in request["contents"]]
     read = value({"contents": contents, "config": config})
-    prompt, *items = value(request).items  # the prompt was given as a string here, and as parts there
-    assert (read.items[0].text, key_order_aside(read.items[1:])) == (prompt.text, key_order_aside(items))
+    contents = [[replace(it, original=None) for it in each.items] for each in (read, value(request))]
+    assert contents[0] == contents[1]  # the SDK has its own spelling of the prompt and of `inline_data`
+    assert key_order_aside(read.items[1:-1]) == key_order_aside(value(request).items[1:-1])
     assert json.loads(read.info.tools[0].parameters_json) == json.loads(SCHEMA)
     assert read.calls[0].state == ProviderState("gemini", '{"thoughtSignature":"c2ln"}')
 

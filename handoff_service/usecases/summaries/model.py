@@ -6,7 +6,7 @@ from enum import StrEnum
 import anyio
 
 from handoff_service.core.budget.counter import WRAPPER_TOKENS, TokenCounter
-from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.budget.profile import ModelProfile, Trait
 from handoff_service.core.endpoint import Endpoint
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models.catalog import resolve_model
@@ -20,6 +20,9 @@ from handoff_service.usecases.summaries.breaker import counted
 _PROMPT_SHARE = 0.7
 _TEMPLATE_TOKENS = 6 * WRAPPER_TOKENS
 _SMALLEST_WINDOW = 2_000
+_REASONING_TOKENS = 25_000
+"""The room that OpenAI advises leaving for a model's reasoning. Only the tokens that are used are paid for."""
+
 _LEEWAY = 1.5
 """A reply is counted in o200k tokens, and its limit is in the model's own."""
 
@@ -50,9 +53,16 @@ class Model:
         return min(wanted, self.window - int(self.window * _PROMPT_SHARE), self.profile.max_output_tokens or wanted)
 
     def counter(self) -> TokenCounter:
-        """A new one each time, since a meter keeps the texts that it has counted."""
+        """A new one each time, since a counter keeps the texts that it has counted."""
         tokenizer = self.profile.tokenizer
         return TokenCounter(self.profile, count_tokens, exact_counter(tokenizer) if tokenizer else None)
+
+    def _with_reasoning(self, asked: str, limit: int) -> int:
+        """`limit` and the configured room to reason in, or else as much of the usual room as the model has."""
+        if self.endpoint.thinking_tokens:
+            return limit + self.endpoint.thinking_tokens
+        free = self.window - self.counter().text(asked) - _TEMPLATE_TOKENS
+        return max(limit, min(limit + _REASONING_TOKENS, free, self.profile.max_output_tokens or free))
 
     async def ask(
         self, service: Service, row: ThreadRow, system: str, prompt: str, max_tokens: int, *, strict: bool = False
@@ -62,8 +72,10 @@ class Model:
         Some servers ignore the limit. With `strict`, a reply far past it is a failure.
         """
         limit = self.reply_tokens(max_tokens)
+        roomy = await anyio.to_thread.run_sync(self._with_reasoning, system + prompt, limit)
+        first = roomy if self.endpoint.thinking_tokens or Trait.REASONS in self.profile.traits else limit
         async with counted(service, row):
-            reply = await complete(self.endpoint, system, prompt, limit)
+            reply = await complete(self.endpoint, system, prompt, first, roomy)
             if strict and await anyio.to_thread.run_sync(count_tokens, reply) > limit * _LEEWAY:
                 problem = f"wrote far past its limit of {limit:,} tokens: check its server, or choose another model"
                 raise failure(self.endpoint, TOO_LONG, problem)

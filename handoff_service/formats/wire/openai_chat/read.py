@@ -113,7 +113,9 @@ def response(body: Record) -> Response | None:
     if "choices" not in body:
         return None
     choice = mapping(next(iter(sequence(body["choices"])), None))
-    return Response([{**mapping(choice.get("message")), "role": "assistant"}], choice.get("finish_reason"))
+    return Response(
+        [{"content": None, **mapping(choice.get("message")), "role": "assistant"}], choice.get("finish_reason")
+    )
 
 
 def usage(counts: Record) -> Occupancy:
