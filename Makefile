@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 RELEASED := proto/released.binpb
 LOGS ?= ../shared/logs
 
-.PHONY: demo test lint generate tools benchmark
+.PHONY: demo test lint generate tools test-newest-agents benchmark
 
 demo: .venv/.core  ## Hand an example conversation over through a real server
 	$(BIN)/python examples/quickstart.py
@@ -30,8 +30,13 @@ generate: .venv/.dev  ## Rewrite what is made from proto/, unless that breaks th
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/cli_reference.py
 
-tools: .venv/.dev  ## Put llama.cpp, a small model and grpcurl in .tools/. Needs micromamba
+tools: .venv/.dev  ## Put llama.cpp, a small model, grpcurl and four coding agents in .tools/. Needs micromamba
 	PYTHON=$(BIN)/python bash scripts/install_tools.sh
+	bash scripts/install_agents.sh
+
+test-newest-agents: .venv/.dev  ## Run the tests of the coding agents on their newest versions
+	bash scripts/install_agents.sh newest
+	AGENT_VERSIONS=newest $(BIN)/python -m pytest tests/agents/real
 
 benchmark: .venv/.benchmarks  ## Measure selection and speed beside the peers, on the logs in LOGS
 	$(BIN)/python -m benchmarks $(LOGS)

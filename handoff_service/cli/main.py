@@ -46,8 +46,15 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    try:
+    with reporting_failure():
         _run(build_parser().parse_args())
+
+
+@contextmanager
+def reporting_failure() -> Iterator[None]:
+    """Turns an error into one line and an exit status."""
+    try:
+        yield
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except Exception as error:

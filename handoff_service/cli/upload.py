@@ -1,27 +1,72 @@
 """Sending a log to the service."""
 
+import argparse
 import os
 import sys
-import tempfile
-from collections.abc import AsyncIterator
-from contextlib import closing, nullcontext
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import anyio
 
-from handoff_service.cli.output import ProgressLine, warn
+from handoff_service.cli.output import ProgressLine, say_aside, warn
 from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB
 from handoff_service.rpc.backend import Backend
-from handoff_service.usecases.agents.logs import newest_log
+from handoff_service.usecases.agents.logs import AGENT_NAMES, FoundLog, log_file, log_name, recent_logs, stored_session
 from handoff_service.v1.threads_pb2 import ImportLogRequest, ImportLogResponse
 
 STDIN = Path("-")
+ANY_AGENT = "any"
+
+
+def add_last(source: argparse._MutuallyExclusiveGroup) -> None:
+    source.add_argument(
+        "--last",
+        nargs="?",
+        const=ANY_AGENT,
+        choices=(ANY_AGENT, *AGENT_NAMES),
+        metavar="AGENT",
+        help="this folder's newest log, of that agent or of any",
+    )
 
 
 async def upload(backend: Backend, settings: Settings, path: Path, head: ImportLogRequest) -> ImportLogResponse:
-    """Import a file, showing progress, and then what was not understood. `head` has the options."""
+    """Import a file, or a session as `handoff logs` names it. `head` has the options."""
+    if path != STDIN and (session := stored_session(path)):
+        return await upload_session(backend, settings, session, head)
+    with _naming("standard input" if path == STDIN else str(path)):
+        return await _send(backend, settings, path, head)
+
+
+async def upload_last(backend: Backend, settings: Settings, agent: str, head: ImportLogRequest) -> ImportLogResponse:
+    """Import the current folder's newest log, of one agent or of `ANY_AGENT`."""
+    newest = next(recent_logs(None if agent == ANY_AGENT else agent, settings.limits))
+    return await upload_session(backend, settings, newest.found, head)
+
+
+async def upload_session(
+    backend: Backend, settings: Settings, log: FoundLog, head: ImportLogRequest
+) -> ImportLogResponse:
+    say_aside(f"from {log.agent}: {log_name(log)}")
+    with _naming(log_name(log)), log_file(log) as path:
+        return await _send(backend, settings, path, head)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Says which log was refused, since the service gets only its bytes."""
+    try:
+        yield
+    except HandoffError as error:
+        if error.reason not in (Reason.UNREADABLE_LOG, Reason.LIMIT_EXCEEDED) or error.message.startswith(source):
+            raise
+        raise HandoffError(error.reason, f"{source}: {error.message}", **error.metadata) from error
+
+
+async def _send(backend: Backend, settings: Settings, path: Path, head: ImportLogRequest) -> ImportLogResponse:
+    """Shows progress, and then what was not understood."""
     result = ImportLogResponse()
     with (
         nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file,
@@ -42,15 +87,9 @@ async def upload(backend: Backend, settings: Settings, path: Path, head: ImportL
     return result
 
 
-async def upload_last(backend: Backend, settings: Settings, agent: str, head: ImportLogRequest) -> ImportLogResponse:
-    """Import an agent's newest log for the current folder."""
-    with tempfile.TemporaryDirectory(prefix="handoff-") as scratch:
-        return await upload(backend, settings, newest_log(agent, Path(scratch), settings.limits), head)
-
-
 async def file_or_thread(backend: Backend, settings: Settings, source: Path, project: str = "") -> ImportLogResponse:
     """Import `source` if it is a file, and otherwise take it as a thread's id."""
-    if source == STDIN or os.path.exists(source):
+    if source == STDIN or os.path.exists(source) or stored_session(source):
         return await upload(backend, settings, source, ImportLogRequest(project=project))
     if source.suffix in (".json", ".jsonl"):
         raise HandoffError(Reason.UNREADABLE_LOG, f"no file {source}: give the path of a log, or a thread's id")

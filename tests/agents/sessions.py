@@ -99,3 +99,27 @@ def _pi(home, cwd, session, prompt, reply, file, text, now):
 
 
 WRITERS = {"claude-code": _claude_code, "codex": _codex, "gemini-cli": _gemini_cli, "opencode": _opencode, "pi": _pi}
+
+
+def long_history(path, exchanges, lines=40):
+    """Write a message list in which every item's text is its own. Each exchange is about 25 tokens a line."""
+    messages = []
+    for n in range(exchanges):
+        output = "\n".join(
+            f"check {n}.{m} passed: {sha256(f'{n} {m}'.encode()).hexdigest()[:24]}" for m in range(lines)
+        )
+        call = {"type": "tool_use", "id": f"t{n}", "name": "Bash", "input": {"command": f"make part{n}"}}
+        messages += [
+            {"role": "user", "content": f"Build part {n} of the shop, 第{n}部分."},
+            {"role": "assistant", "content": [call]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": f"t{n}", "content": output}]},
+            {"role": "assistant", "content": f"Part {n} is built."},
+        ]
+    path.write_text(json.dumps(messages))
+    return path
+
+
+def put(path, content):
+    """Write an agent's settings."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))

@@ -11,7 +11,7 @@ import pytest
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
 from handoff_service.formats.discovery import FINDABLE, export_log, find_logs
-from handoff_service.usecases.agents.logs import newest_log
+from handoff_service.usecases.agents.logs import recent_logs
 from tests.importers.reading import SAMPLES, load, records
 
 PROJECT = Path("/srv/menu")
@@ -128,4 +128,4 @@ def test_the_newest_log_is_one_in_which_something_was_said(tmp_path, monkeypatch
     for age, text in enumerate(["<command-name>/clear</command-name>", "Build a menu."]):
         record = {"type": "user", "uuid": "u", "cwd": str(tmp_path), "message": {"content": text}}
         put(folder / f"{age}.jsonl", json.dumps(record), modified=10 - age)
-    assert newest_log("claude-code", tmp_path, Limits()) == folder / "1.jsonl"
+    assert next(recent_logs("claude-code", Limits())).found.path == folder / "1.jsonl"

@@ -7,7 +7,7 @@ from handoff_service.cli.output import say, say_aside, say_json, warn
 from handoff_service.config import Settings
 from handoff_service.core.thread.projection import reference
 from handoff_service.rpc.backend import open_backend
-from handoff_service.usecases.agents.launch import remove_handoff_files
+from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.v1.threads_pb2 import EraseItemRequest
 
 
@@ -22,7 +22,7 @@ async def _erase(arguments: argparse.Namespace, settings: Settings) -> None:
     async with open_backend(settings) as backend:
         done = await backend.call("EraseItem", EraseItemRequest(thread_id=arguments.thread, item_id=arguments.item))
     for thread_id in {place.thread_id for place in done.erased}:
-        remove_handoff_files(thread_id)  # a server can remove only those on its own machine
+        remove_launch_files(thread_id, settings)  # a server can remove only those on its own machine
     warn(done.warnings)
     if arguments.json:
         say_json(done)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handoff_service.cli.options import Commands, command
 from handoff_service.cli.output import say, say_aside, say_json
-from handoff_service.cli.upload import upload
+from handoff_service.cli.upload import add_last, upload, upload_last
 from handoff_service.config import Settings
 from handoff_service.rpc.backend import open_backend
 from handoff_service.v1.threads_pb2 import ImportLogRequest
@@ -14,9 +14,11 @@ from handoff_service.v1.threads_pb2 import ImportLogRequest
 def configure(commands: Commands) -> None:
     summary = "store a log, or its new part, and print the thread's id"
     parser = command(commands, "import", run, summary, "handoff import session.jsonl --project shop")
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="a log, request body, message list or export; - for stdin"
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help="a log, request body, message list or export; - for stdin"
     )
+    add_last(source)
     parser.add_argument("--thread", metavar="THREAD", help="continue this thread")
     parser.add_argument("--project", metavar="P", help="the project of a new thread")
     parser.add_argument("--title", metavar="T", help="the title of a new thread")
@@ -25,7 +27,10 @@ def configure(commands: Commands) -> None:
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     head = ImportLogRequest(thread_id=arguments.thread, project=arguments.project, title=arguments.title)
     async with open_backend(settings) as backend:
-        result = await upload(backend, settings, arguments.file, head)
+        if arguments.last:
+            result = await upload_last(backend, settings, arguments.last, head)
+        else:
+            result = await upload(backend, settings, arguments.file, head)
     if arguments.json:
         say_json(result)
         return

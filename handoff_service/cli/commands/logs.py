@@ -6,7 +6,7 @@ from pathlib import Path
 from handoff_service.cli.options import Commands, command
 from handoff_service.cli.output import say_aside, say_json, say_table
 from handoff_service.config import Settings
-from handoff_service.usecases.agents.logs import AGENT_NAMES, project_logs
+from handoff_service.usecases.agents.logs import AGENT_NAMES, log_name, project_logs
 
 
 def configure(commands: Commands) -> None:
@@ -21,12 +21,14 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
             "modified": log.modified.isoformat(timespec="seconds"),
             "size_bytes": log.size_bytes,
             "path": str(log.path),
+            "source": log_name(log),
         }
         for log in project_logs(arguments.agent)
     ]
     if arguments.json:
         say_json({"logs": logs})
     elif logs:
-        say_table([("AGENT", "MODIFIED", "BYTES", "PATH"), *([str(cell) for cell in log.values()] for log in logs)])
+        rows = ([str(log[key]) for key in ("agent", "modified", "size_bytes", "source")] for log in logs)
+        say_table([("AGENT", "MODIFIED", "BYTES", "PATH"), *rows])
     else:
         say_aside(f"no logs for {Path.cwd()}")

@@ -9,7 +9,7 @@ from handoff_service.cli.output import say_aside, say_json, say_table
 from handoff_service.config import Settings
 from handoff_service.core.text import one_line, printable
 from handoff_service.rpc.backend import open_backend
-from handoff_service.usecases.agents.launch import remove_handoff_files
+from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.v1 import threads_pb2
 from handoff_service.v1.model_pb2 import Thread
 
@@ -64,6 +64,6 @@ async def _export(arguments: argparse.Namespace, settings: Settings) -> None:
 async def _delete(arguments: argparse.Namespace, settings: Settings) -> None:
     async with open_backend(settings) as backend:
         response = await backend.call("DeleteThread", threads_pb2.DeleteThreadRequest(thread_id=arguments.thread))
-    remove_handoff_files(arguments.thread)  # a server can remove only those on its own machine
+    remove_launch_files(arguments.thread, settings)  # a server can remove only those on its own machine
     if arguments.json:
         say_json(response)

@@ -1,41 +1,54 @@
-"""Starting a coding agent on a handoff: the private files of one run, and its command."""
+"""Making ready to start a coding agent on a handoff: its session or file, its way to read back, and its command."""
 
+import json
 import os
 import shlex
-import shutil
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from hashlib import sha256
-from importlib.util import find_spec
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from handoff_service.config import Settings, data_folder
+from handoff_service.config import Settings
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
-from handoff_service.core.serialise import dump
-from handoff_service.core.text import printable
+from handoff_service.core.request.note import CARRY_ON, OPENING
+from handoff_service.core.text import one_line, printable
 from handoff_service.core.thread.unnest import launch_prompt
-from handoff_service.formats.agents import AGENT_OVERHEAD, LAUNCHERS
-from handoff_service.formats.agents.common.launch import Start, toml_value
-from handoff_service.models.catalog import resolve_model
-from handoff_service.usecases.common.service import new_id
-from handoff_service.usecases.common.target import Target
+from handoff_service.formats.agents.common.launch import Invocation, Session, Start
+from handoff_service.formats.agents.common.launch import SessionNotWritten as SessionNotWritten
+from handoff_service.usecases.agents.files import LaunchFiles, write_private
+from handoff_service.usecases.agents.grant import Grant, database_of, grant_text, server_command, shell_commands
+from handoff_service.usecases.agents.receiver import Receiver, Route, this_user
+from handoff_service.usecases.agents.turns import session_turns
+from handoff_service.usecases.common.service import now
 
-LAUNCHABLE = tuple(LAUNCHERS)
+_COMMAND_SIGNS = ("/", "!", "@", "?")  # a prompt that starts with one is a command or a file to some agent
+_REGISTER_SECONDS = 180
 
-# -P keeps a project's own modules from standing in for ours.
-_HANDOFF = (sys.executable, "-P", "-m", "handoff_service")
-_FOR_THE_TOOLS = ("server", "insecure", "limits", "models", "knowledge")
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """The service's answer to `Receiver.request`, as far as a launch needs it."""
+
+    thread_id: str
+    handoff_id: str
+    payload: str
+    read_token: str
 
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """`variables` are added to the environment, and those in `unset` are taken from it."""
+    """An agent that is ready to start. `variables` are added to its environment, and those in `unset` taken from it."""
 
     file: Path
+    """The handoff as readable text."""
+    session: str
+    """The native session's path or, where the agent keeps it in a database, its id. Empty on the file route."""
     arguments: list[str]
     variables: dict[str, str]
     unset: list[str]
+    to_type: str
+    warnings: Sequence[str]
 
     @property
     def shell_line(self) -> str:
@@ -47,98 +60,115 @@ class Launch:
         return {name: value for name, value in environ.items() if name not in self.unset} | self.variables
 
 
-@dataclass(frozen=True, slots=True)
-class Receiver:
-    """The agent that takes over. `model` is empty for its own default."""
-
-    name: str
-    model: str = ""
-    settings: Settings = field(default_factory=Settings)
-
-    @property
-    def executable(self) -> str:
-        return LAUNCHERS[self.name].executable
-
-    @property
-    def overhead(self) -> int:
-        return AGENT_OVERHEAD[self.name]
-
-    @property
-    def tool_prefix(self) -> str:
-        """Empty when the agent reads with commands instead."""
-        return LAUNCHERS[self.name].tool_prefix if find_spec("mcp") else ""
-
-    @property
-    def target(self) -> Target:
-        """Each run is a new session, so its provider thread is one to which nothing is ever delivered."""
-        agent = LAUNCHERS[self.name]
-        known_window = self.model and resolve_model(self.model, self.settings.models).context_window
-        return Target(
-            model=self.model or agent.model,
-            format="text",
-            provider_thread_id=f"{self.name}:new",
-            context_window=known_window or agent.window,
-            read_tool_name=self.tool_prefix and self.tool_prefix + READ_TOOL,
-        )
+def file_text(receiver: Receiver, payload: str) -> str:
+    """What the file holds on the file route."""
+    return receiver.output_cap.folded(json.loads(payload)["text"])
 
 
-def write_launch(receiver: Receiver, thread_id: str, text: str, user_text: str, read_token: str = "") -> Launch:
-    """Write the handoff `text` and the run's config. The tools use `read_token`, if given, in place of the API key."""
-    agent, settings, run_id = LAUNCHERS[receiver.name], receiver.settings, new_id("h")
-    threads_folder = _folder_of(thread_id)
-    folder, config = threads_folder / run_id, threads_folder / f"{run_id}.toml"  # the agent is given the folder alone
-    file, text = folder / f"handoff-{run_id}.txt", agent.readable(text) + "\n"
-    target, options = receiver.target, ["--config", str(config)]
-
-    advice = f"It has {text.count(chr(10)):,} lines: if your tool cuts them short, read it in parts. "
-    server = []
-    if prefix := receiver.tool_prefix:
-        sizing = [f"--model={target.model}", f"--context-window={target.context_window}"]
-        server = [*_HANDOFF, "mcp", *options, f"--thread={thread_id}", *sizing]
-        advice += f"If you need what it leaves out, call {prefix}{SEARCH_TOOL} and {prefix}{READ_TOOL}."
+def write_launch(receiver: Receiver, handoff: Prepared, user_text: str) -> Launch:
+    """Write all that the agent needs, or nothing. `SessionNotWritten` says that the file route may still work."""
+    files = LaunchFiles.of(handoff.thread_id, handoff.handoff_id)
+    if receiver.route is Route.SESSION:
+        turns, left_out = session_turns(handoff.payload, _advice(receiver, files))
+        text, prompt = "\n\n".join(turn.text for turn in turns), CARRY_ON
+        # The command line takes the request, unless it cannot carry it or the agent would act on it by itself.
+        if not (turns[-1].images or turns[-1].text.lstrip().startswith(_COMMAND_SIGNS)):
+            prompt = turns.pop().text.replace("\r\n", "\n")
     else:
-        search = shlex.join([*_HANDOFF, "search", *options, "--", thread_id, "WORDS"])
-        read = shlex.join([*_HANDOFF, "read", *options, "--max-chars=16000", "--item=N", "--", thread_id])
-        advice += f"If you need what it leaves out, run `{search}`, and `{read}` for item #N."
-    prompt = printable(launch_prompt(thread_id, str(file), user_text.replace("\r\n", "\n"), advice))
-    invocation = agent.invoke(Start(prompt, folder, server, os.environ))
+        turns, left_out = [], []
+        text = file_text(receiver, handoff.payload)
+        advice = f"{_how_to_read(receiver, text)} {_advice(receiver, files)}"
+        prompt = launch_prompt(handoff.thread_id, str(files.handoff), user_text.replace("\r\n", "\n"), advice)
+    start = Start(
+        prompt=printable(prompt),
+        turns=turns,
+        title=f"{OPENING} {one_line(handoff.thread_id, 80)}",
+        folder=files.folder,
+        private_folder=files.private_folder,
+        server=server_command(files.grant) if receiver.tool_prefix else (),
+        commands=shell_commands(files.grant),
+        preferences=receiver.preferences,
+        user=this_user(),
+        project=Path.cwd(),
+        time=now(),
+    )
+    invocation = receiver.launcher.invoke(start)
 
-    for private in (data_folder(), threads_folder.parent, threads_folder, folder):
-        private.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for path, content in {file: text, config: _config_text(settings, read_token), **invocation.files}.items():
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as opened:
-            opened.write(content.encode())
-    model = ["--model", receiver.model] if receiver.model else []
-    # A variable outranks a config file, so one that an option has overruled must not reach the tools.
-    chosen = {"HANDOFF_DB": _database(settings), "HANDOFF_SERVER": settings.server}
-    unset = [name for name, value in chosen.items() if os.environ.get(name, value) != value]
-    return Launch(file, [agent.executable, *model, *invocation.arguments], invocation.variables, unset)
-
-
-def remove_handoff_files(thread_id: str) -> None:
-    """Delete all that `write_launch` wrote on this machine for a thread."""
-    if os.path.isdir(folder := _folder_of(thread_id)):
-        shutil.rmtree(folder)
-
-
-def _folder_of(thread_id: str) -> Path:
-    """Named by a hash, since an id may hold anything that a path must not."""
-    return data_folder().absolute() / "handoffs" / sha256(thread_id.encode()).hexdigest()[:16]
-
-
-def _database(settings: Settings) -> str:
-    if settings.server:
-        return ""
-    return settings.database if "://" in settings.database else _absolute(settings.database)
+    grant = Grant(handoff.thread_id, replace(receiver.target, format=""), receiver.settings)
+    contents = {files.grant: grant_text(grant, handoff.read_token), files.handoff: f"{text}\n", **invocation.files}
+    try:
+        for path, content in contents.items():
+            write_private(path, content)
+        if invocation.session:
+            _write_session(receiver.launcher.executable, invocation.session)
+    except BaseException:
+        with suppress(OSError):
+            files.remove()
+        raise
+    return _launch(receiver, files, replace(invocation, warnings=[*left_out, *invocation.warnings]))
 
 
-def _absolute(path: str) -> str:
-    return str(Path(os.path.expanduser(path)).absolute())
+def _advice(receiver: Receiver, files: LaunchFiles) -> str:
+    if prefix := receiver.tool_prefix:
+        return f"If you need what it leaves out, call {prefix}{SEARCH_TOOL} and {prefix}{READ_TOOL}."
+    search, read = shell_commands(files.grant)
+    return f"If you need what it leaves out, run `{search} WORDS`, and `{read} --item=N` for item #N."
 
 
-def _config_text(settings: Settings, read_token: str) -> str:
-    """The settings in force. An agent passes few variables to its tools, and a command line is no place for secrets."""
-    values = {key: value for key, value in dump(settings).items() if key in _FOR_THE_TOOLS}
-    values |= {"db": _database(settings), "api_key": read_token or settings.api_key}
-    values["tls"] = {"ca_file": settings.tls.ca_file and _absolute(settings.tls.ca_file)}
-    return "".join(f"{key} = {toml_value(value)}\n" for key, value in values.items())
+def _how_to_read(receiver: Receiver, text: str) -> str:
+    parts = receiver.output_cap.parts(text)
+    if len(parts) == 1:
+        return f"One call can read all {parts[0][1]:,} lines."
+    spans = ", ".join(f"{first}-{last}" for first, last in parts)
+    return f"Your tools would cut it short, so read these lines in one call each: {spans}."
+
+
+def _write_session(executable: str, session: Session) -> None:
+    try:
+        write_private(session.path, session.text)
+    except OSError as error:
+        raise SessionNotWritten(f"{session.path.parent}: {error.strerror}") from error
+    if not session.register:
+        return
+    try:
+        _run_agent(executable, session.register, expected=session.name)
+    except BaseException:
+        with suppress(SessionNotWritten):  # it may have stopped half way
+            _run_agent(executable, session.unregister)
+        raise
+    session.path.unlink()
+
+
+def _run_agent(executable: str, arguments: Sequence[str], expected: str = "") -> None:
+    """Run one of the agent's own commands. Its output must hold `expected`, since it can fail with a status of 0."""
+    name = f"`{executable} {arguments[0]}`"
+    try:
+        done = subprocess.run(
+            [executable, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=_REGISTER_SECONDS
+        )
+    except OSError as error:
+        raise SessionNotWritten(f"{name} did not start: {error.strerror}") from error
+    except subprocess.TimeoutExpired:
+        raise SessionNotWritten(f"{name} did not finish") from None
+    if done.returncode or expected.encode() not in done.stdout:
+        said = one_line((done.stderr or done.stdout).decode(errors="replace"), 200)
+        raise SessionNotWritten(f"{name} failed: {said or f'exit status {done.returncode}'}")
+
+
+def _launch(receiver: Receiver, files: LaunchFiles, invocation: Invocation) -> Launch:
+    session, model = invocation.session, ["--model", receiver.model] if receiver.model else []
+    return Launch(
+        file=files.handoff,
+        session="" if session is None else session.name if session.register else str(session.path),
+        arguments=[receiver.launcher.executable, *model, *invocation.arguments],
+        variables=invocation.variables,
+        unset=_overruled(receiver.settings),
+        to_type=invocation.to_type,
+        warnings=invocation.warnings,
+    )
+
+
+def _overruled(settings: Settings) -> list[str]:
+    """The variables that an option has overruled. They would send the agent's `handoff` commands to another store."""
+    chosen = {"HANDOFF_DB": database_of(settings), "HANDOFF_SERVER": settings.server}
+    return [name for name, value in chosen.items() if os.environ.get(name, value) != value]

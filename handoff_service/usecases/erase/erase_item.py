@@ -19,7 +19,7 @@ from handoff_service.store.packing import ERASED
 from handoff_service.store.record_types import DELIVERIES
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.agents.launch import remove_handoff_files
+from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service
 from handoff_service.usecases.erase.archives import Sought, erase_from_archive
 from handoff_service.usecases.erase.copies import Family, copies_of, family_of
@@ -208,8 +208,8 @@ async def _remove_launch_files(service: Service, caller: Caller, found: _Found) 
     for row in found.family.members if caller.tenant == DEFAULT_TENANT else ():
         if row.key in found.copies:
             async with service.store.read() as tx:
-                ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}  # noqa
-            await anyio.to_thread.run_sync(remove_handoff_files, row.thread.thread_id)
+                ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}
+            await anyio.to_thread.run_sync(remove_launch_files, row.thread.thread_id, service.settings, ids)
 
 
 async def _erase_from_archives(

@@ -11,9 +11,9 @@ from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import ProviderThread, Run, Thread
 from handoff_service.store import Tx
 from handoff_service.store.items import within_bytes
-from handoff_service.store.record_types import PROVIDER_THREADS, RUNS
+from handoff_service.store.record_types import DELIVERIES, PROVIDER_THREADS, RUNS
 from handoff_service.store.threads import ThreadRow
-from handoff_service.usecases.agents.launch import remove_handoff_files
+from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service, new_id, now
@@ -124,11 +124,12 @@ async def list_items(service: Service, caller: Caller, request: ListItems) -> It
 async def delete_thread(service: Service, caller: Caller, request: NamedThread) -> None:
     async with service.store.write(deleting=True) as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
+        handoff_ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}
         await tx.threads.delete(row)
     service.forget(row.key)
     await service.store.scrub(_SCRUB_SECONDS, thorough=not service.jobs.enabled)  # a server's timer does the rest
     if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
-        await anyio.to_thread.run_sync(remove_handoff_files, request.thread_id)
+        await anyio.to_thread.run_sync(remove_launch_files, request.thread_id, service.settings, handoff_ids)
 
 
 async def newest_runs(tx: Tx, row: ThreadRow) -> tuple[Run, ...]:
