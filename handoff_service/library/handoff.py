@@ -13,7 +13,7 @@ from handoff_service.core.request.conversation import Conversation
 from handoff_service.core.request.new_turn import new_turn, unanswered_request
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.selection import Policy
-from handoff_service.core.selection.builder import Form
+from handoff_service.core.selection.picks import Form
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS
 from handoff_service.core.thread.meta import LiveItemMeta, split_instructions

@@ -175,6 +175,9 @@ class _WhyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Why.ValueType], _
     WHY_FILE_TOUCHED: _Why.ValueType  # 10
     WHY_MATCHES_REQUEST: _Why.ValueType  # 11
     WHY_WORKING_SET: _Why.ValueType  # 12
+    WHY_CLOSING_REPLY: _Why.ValueType  # 13
+    WHY_FINDING: _Why.ValueType  # 14
+    WHY_INSTRUCTIONS: _Why.ValueType  # 15
 
 class Why(_Why, metaclass=_WhyEnumTypeWrapper):
     """Why an item was kept."""
@@ -192,6 +195,9 @@ WHY_UNRESOLVED_ERROR: Why.ValueType  # 9
 WHY_FILE_TOUCHED: Why.ValueType  # 10
 WHY_MATCHES_REQUEST: Why.ValueType  # 11
 WHY_WORKING_SET: Why.ValueType  # 12
+WHY_CLOSING_REPLY: Why.ValueType  # 13
+WHY_FINDING: Why.ValueType  # 14
+WHY_INSTRUCTIONS: Why.ValueType  # 15
 Global___Why: _TypeAlias = Why  # noqa: Y015
 
 class _DeliveryState:
@@ -607,11 +613,11 @@ class PrepareHandoffResponse(_message.Message):
     def omitted(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Range]: ...
     @_builtins.property
     def previewed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The positions of omitted items that left a head-and-tail preview."""
+        """The positions of omitted items that left a labelled part: a preview, an opening or an excerpt."""
 
     @_builtins.property
     def pointed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The positions of omitted items that left a one-line pointer."""
+        """The positions of omitted items that have a line in the record of the work."""
 
     @_builtins.property
     def never_given(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Range]:

@@ -192,7 +192,8 @@ async def test_a_checkpoint_of_a_cut_thread_says_what_the_endpoint_did_not_get(d
         request = asking(thread := await api.thread(*long_talk(60)), GPT_5, **where)
         omitted = (await context(api, thread, GPT_5, **where))["omitted"]
         made = await api.CreateCheckpoint(request=request, request_id="a")
-        left_out = f"{sum(it['item_count'] for it in omitted)} of the items in #2-#{omitted[-1]['last']} did not"
+        count = sum(it["item_count"] for it in omitted)
+        left_out = f"{count} of the items in #{omitted[0]['first']}-#{omitted[-1]['last']} did not"
         assert f"window of 8,192, so {left_out}" in made["warnings"][0]
         assert await api.CreateCheckpoint(request=request, request_id="a") == made
 

@@ -11,23 +11,30 @@ from tests.support.needs import ROOT
 LONG = "Start of it. " + "Here is one more sentence in the middle. " * 900 + "End of it."
 
 
-def test_a_large_read_leaves_a_pointer_and_counts_as_omitted():
+def test_a_large_read_leaves_a_line_in_the_record_and_counts_as_omitted():
     sent = Sent(agent_thread(call("Read", LONG, file_path="src/billing_rules.py")))
-    assert re.search(r"such as:\n#32 tool call: Read src/billing_rules.py \(\d{4} tokens\)\n", sent.text)
+    assert "Files only read:\n#32 src/billing_rules.py\n" in sent.text
     assert "#32" in sent.handoff.omitted and "Start of it" not in sent.text
 
 
 def test_a_short_reply_comes_with_the_end_of_its_question():
     sent = Sent(agent_thread(assistant(f"{LONG} Shall I drop the table?"), user("yes")))
-    assert re.search(r"#32 assistant: ….*Shall I drop the table\? \(\d+ tokens\)\n+§ #33 user\nyes", sent.text)
+    shown = r"#32 assistant \(opening and end only\)\nStart.*\.\n\[…\]\n.*Shall I drop the table\?\n+§ #33 user\nyes"
+    assert re.search(shown, sent.text) and "#32" in sent.handoff.omitted
 
 
 @pytest.mark.parametrize("policy", ["relevant", "recent"])
 def test_headers_and_gaps_account_for_every_item_in_order(policy):
     sent = Sent(agent_thread(user("yes"), call("Read", LONG, file_path="a_file.py"), user("no")), policy=policy)
-    lines = re.findall(r"^§ (omitted )?#(\d+)(?:-#(\d+))?", sent.text, re.MULTILINE)
-    assert [n for _, first, last in lines for n in range(int(first), int(last or first) + 1)] == list(range(1, 96))
-    assert [f"#{first}" for gap, first, _ in lines if not gap] == list(sent.handoff.selected)
+    shown = [int(n) for n in re.findall(r"^§ #(\d+)", sent.text, re.MULTILINE)]
+    assert [f"#{n}" for n in shown] == list(sent.handoff.selected)
+    named = []
+    for count, first, last in re.findall(r"^§ omitted (?:(\d+) of )?#(\d+)(?:-#(\d+))?$", sent.text, re.MULTILINE):
+        whole_range = range(int(first), int(last or first) + 1)
+        omitted = [n for n in whole_range if n not in shown]
+        assert len(omitted) == int(count or len(whole_range))
+        named += omitted
+    assert sorted(shown + named) == list(range(1, 96))
     assert all(sent.handoff.read(name) in sent.text for name in sent.handoff.selected)
 
 
@@ -74,4 +81,4 @@ def test_the_choice_is_the_same_under_any_hash_seed():
         subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed})
         for seed in "12"
     )
-    assert first == second and b"file_3.py" in first and b"omitted #" in first
+    assert first == second and b"file_3.py" in first and b"omitted" in first

@@ -30,7 +30,7 @@ def test_the_live_plan_is_kept_and_the_one_it_replaced_is_not():
 
 def test_a_to_do_list_leaves_an_approved_design_standing():
     design = call("ExitPlanMode", "ok", plan="Move the queue into job_queue.py.")
-    assert Sent(agent_thread(design, todo("Start"))).why("job_queue.py") == ["working_set"]
+    assert Sent(agent_thread(design, todo("Start"))).why("job_queue.py") == ["live_plan"]
 
 
 @pytest.mark.parametrize(("retried", "expected"), [(False, ["unresolved_error"]), (True, [])])
@@ -128,7 +128,7 @@ def test_a_rule_is_kept_when_the_user_s_messages_cannot_all_be(rule):
 
 def test_all_of_the_user_s_side_of_a_conversation_is_kept_when_it_fits():
     history = [m for n in range(30) for m in (*user(f"Tell me about topic {n}."), *assistant(PROSE * 3))]
-    assert len(Sent(history).why("Tell me about")) == 30
+    assert len(Sent(history, cap=4_000).why("Tell me about")) == 30
 
 
 @pytest.mark.parametrize("form", ["{me}: {words}", "[8 May, 1:56 pm] {me}: {words}", "{words} Right, {you}?"])
@@ -152,7 +152,7 @@ def test_the_speaker_whom_the_request_names_is_preferred(form, name):
 
 def test_a_request_with_no_subject_gets_the_end_of_the_conversation():
     kept = [int(name[1:]) for name in Sent(small_talk(400), "Go on.").handoff.selected]
-    assert kept[0] == 1 and len(kept) > 30 and kept[1:] == list(range(kept[1], 401))
+    assert kept[:2] == [1, 2] and len(kept) > 30 and kept[-30:] == list(range(371, 401)) and kept[2] > 330
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from handoff_service.core.budget.counter import WRAPPER_TOKENS, TokenCounter
+from handoff_service.core.budget.counter import WRAPPER_TOKENS, Cost, TokenCounter
 from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.context.render import RenderedContext, render_context
+from handoff_service.core.request.blocks import record_block
 from handoff_service.core.request.conversation import Message, Step
 from handoff_service.core.request.layout import MARKERS, ExtraBlock, Layout
 from handoff_service.core.request.note import CARRY_ON, how_to_read
-from handoff_service.core.selection.builder import Form, Pick
+from handoff_service.core.selection.picks import Pick, Selection
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Role, role_of
 from handoff_service.core.thread.meta import ranges_of
 from handoff_service.core.thread.projection import shown_text
@@ -24,17 +25,17 @@ _LINE_TOKENS = 8 + WRAPPER_TOKENS
 class CompactedHead:
     """What stands for the items before a context's tail.
 
-    `pins` are never shed. `picks` come most important first, and `summaries`, by id, newest first.
+    `pins` are never shed. `summaries` are by id, newest first.
     """
 
     pins: Sequence[Pick]
-    picks: Sequence[Pick]
+    selection: Selection
     summaries: Mapping[str, ExtraBlock]
 
     @property
     def positions(self) -> list[int]:
         """The items whose text `compose_cut` needs."""
-        return [pick.meta.position for pick in (*self.pins, *self.picks) if pick.form is not Form.POINTER]
+        return [*(pick.meta.position for pick in self.pins), *self.selection.positions]
 
 
 def compose_cut(
@@ -42,19 +43,23 @@ def compose_cut(
 ) -> tuple[CompactionPoint, RenderedContext]:
     """Lay the head out and count the request. While that is over `goal`, the least important picks go."""
     older = [it for it in inputs.metas if it.position < cut.tail_position and it.kind not in PRIVATE_KINDS]
-    picks, summaries = list(head.picks), dict(head.summaries)
-    others = [block.text for block in (*summaries.values(), inputs.notes) if block]
-    others += [pick.meta.features.subject for pick in picks if pick.form is Form.POINTER]
-    layout = Layout(
-        {position: items[position] for position in head.positions}, others, inputs.counter, native_tools=False
-    )
+    selection, summaries = head.selection, dict(head.summaries)
+    record = record_block(selection.record, items, inputs.coverage.read_tool)
+    others = [block.text for block in (*summaries.values(), inputs.notes, record) if block]
+    picked = {pick.meta.position: items[pick.meta.position] for pick in (*head.pins, *selection.picks)}
+    layout = Layout(picked, others, inputs.counter, native_tools=False)
     while True:
         steps: list[Step] = []
+        shown = replace(selection, picks=[*head.pins, *selection.picks])
         if older or summaries:
-            shown = layout.steps(older, [*head.pins, *picks])
-            steps = [_note(inputs, layout.marker), *map(layout.block, reversed(summaries.values())), *shown]
-            steps.append(_closing(inputs, cut, layout))
-        whole = {pick.meta.position for pick in (*head.pins, *picks) if pick.form is Form.WHOLE}
+            blocks = map(layout.block, reversed(summaries.values()))
+            steps = [
+                _note(inputs, layout.marker),
+                *blocks,
+                *layout.steps(older, shown, record),
+                _closing(inputs, cut, layout),
+            ]
+        whole = shown.whole
         done = replace(
             cut,
             marker=layout.marker,
@@ -64,12 +69,12 @@ def compose_cut(
         )
         view = render_context(inputs, done, items, {})
         excess = view.estimate - goal
-        if excess <= 0 or not (picks or summaries):
+        if excess <= 0 or not (selection or summaries):
             return done, view
-        if not picks:
+        if not selection:
             summaries.popitem()
-        while picks and excess > 0:
-            excess -= picks.pop().cost.tokens
+        selection = selection.shed(Cost(excess, 0))
+        record = record_block(selection.record, items, inputs.coverage.read_tool)
 
 
 def head_frame(inputs: ContextInput) -> int:

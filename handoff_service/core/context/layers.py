@@ -1,7 +1,7 @@
 """Choosing a cut: the lowest layer whose tail and summaries fit well under the trigger."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from handoff_service.core.context.render import price, render_context, replies
 from handoff_service.core.request.blocks import block_cost, summary_within
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.selection import Policy, select
-from handoff_service.core.selection.builder import Form, Pick, SelectionReason
+from handoff_service.core.selection.picks import Form, Pick, Selection, SelectionReason
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.meta import ItemMeta
 
@@ -79,9 +79,9 @@ def plan_cut(inputs: ContextInput, items: Mapping[int, Item], least_layer: int) 
 
     planner = _Planner(inputs, reach, price_of, inputs.summaries, room)
     cut, kept, left = next(filter(None, map(planner.attempt, range(max(least_layer, 1), LAST_LAYER + 1))))
-    picks = _older(inputs, items, cut, list(kept.values()), pins, left)
+    older = _older(inputs, items, cut, list(kept.values()), pins, left)
     return CompactionPlan(
-        cut, CompactedHead([pick for at, pick in pins.items() if at < cut.tail_position], picks, kept), bare + room
+        cut, CompactedHead([pick for at, pick in pins.items() if at < cut.tail_position], older, kept), bare + room
     )
 
 
@@ -207,17 +207,17 @@ def _older(
     summaries: Sequence[ExtraBlock],
     pins: Mapping[int, Pick],
     left: int,
-) -> list[Pick]:
+) -> Selection:
     """Selection stands in where there is no summary."""
     metas = [meta for meta in _newest_first(inputs) if meta.position < cut.tail_position][::-1]
     for block in summaries:
         metas = [meta for meta in metas if not block.first <= meta.position <= block.last]
     if not metas or left <= 0:
-        return []
+        return Selection()
     left += sum(pins[meta.position].cost.tokens for meta in metas if meta.position in pins)
     current = inputs.turn or next((items[meta.position] for meta in _requests(inputs)), None)
     mid_loop = cut.tail_position > inputs.last_position and not inputs.turn
     request = "" if mid_loop or current is None else current.text
     room = Cost(left, left * _BYTES_PER_TOKEN)
-    picks = select(metas, room, inputs.counter, policy=Policy.RELEVANT, request=request, native_tools=False)
-    return [pick for pick in picks if pick.meta.position not in pins]
+    chosen = select(metas, room, inputs.counter, policy=Policy.RELEVANT, request=request, native_tools=False)
+    return replace(chosen, picks=[pick for pick in chosen.picks if pick.meta.position not in pins])

@@ -21,7 +21,7 @@ from handoff_service.core.request.conversation import (
 )
 from handoff_service.core.request.layout import Layout, tool_use_of
 from handoff_service.core.request.note import CARRY_ON, how_to_read
-from handoff_service.core.selection.builder import Form, Pick, SelectionReason
+from handoff_service.core.selection.picks import Form, Pick, Selection, SelectionReason
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, ProviderState, Role, Status, role_of
 from handoff_service.core.thread.meta import ItemMeta, LiveItemMeta, is_native_call
 from handoff_service.core.thread.projection import reference, shown_text
@@ -146,7 +146,7 @@ def _steps(
         state, labelled = states.get(item.position), _is_labelled(inputs, item)
         if labelled:
             meta = LiveItemMeta(item, item.position, len)
-            steps += layout.steps([meta], [Pick(meta, Form.WHOLE, SelectionReason.RECENT, Cost(0, 0))])
+            steps += layout.steps([meta], Selection([Pick(meta, Form.WHOLE, SelectionReason.RECENT, Cost(0, 0))]))
         elif is_native_call(item):
             uses: tuple[ToolUse, ...] = (replace(tool_use_of(item), state=state) if state else tool_use_of(item),)
             if reply_id and reply_id == item.reply_id and isinstance(last := steps[-1], ToolUses):

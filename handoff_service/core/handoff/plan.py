@@ -10,7 +10,7 @@ from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.selection import Policy
-from handoff_service.core.selection.builder import Form, Pick
+from handoff_service.core.selection.picks import Selection
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import ItemMeta
 
@@ -54,17 +54,17 @@ class HandoffInput:
 
 @dataclass(frozen=True, slots=True)
 class HandoffPlan:
-    """The budget, and the items and extra blocks chosen to fill it, each most important first.
+    """The budget, and the selection and extra blocks that fill it, the blocks most important first.
 
     `notes` is the block of project notes, if that is among the `blocks`.
     """
 
     budget: Budget
-    picks: Sequence[Pick] = ()
+    selection: Selection
     blocks: Sequence[ExtraBlock] = ()
     notes: ExtraBlock | None = None
 
     @property
     def positions(self) -> list[int]:
         """The items whose text the renderer needs."""
-        return sorted(pick.meta.position for pick in self.picks if pick.form is not Form.POINTER)
+        return self.selection.positions

@@ -35,8 +35,11 @@ def plan_handoff(inputs: HandoffInput) -> HandoffPlan:
         blocks.append(summary)
         room = room.minus(block_cost(summary, counter))
     request, native_tools = "" if current.user_text == CARRY_ON else current.user_text, inputs.target.native_tools
-    picks = select(inputs.metas, room, counter, policy=inputs.policy, request=request, native_tools=native_tools)
-    return HandoffPlan(budget, picks, blocks, notes)
+    retold = [(block.first, block.last) for block in blocks if block in inputs.summaries]
+    selection = select(
+        inputs.metas, room, counter, policy=inputs.policy, request=request, native_tools=native_tools, summarised=retold
+    )
+    return HandoffPlan(budget, selection, blocks, notes)
 
 
 def _summaries(inputs: HandoffInput, room: Cost) -> Iterator[ExtraBlock]:

@@ -9,11 +9,12 @@ from handoff_service.core.budget.counter import Cost
 from handoff_service.core.budget.formula import Bound, Budget, budget_warnings, too_small
 from handoff_service.core.handoff.plan import HandoffInput, HandoffPlan
 from handoff_service.core.knowledge.block import notes_hash
+from handoff_service.core.request.blocks import record_block
 from handoff_service.core.request.conversation import Conversation, Message, Step, ToolUses
 from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS, ExtraBlock, Layout
 from handoff_service.core.request.note import CARRY_ON, MOST_LISTED, bare_note, coverage_note, marker_changed
 from handoff_service.core.selection import Policy
-from handoff_service.core.selection.builder import Form, Pick, SelectionReason
+from handoff_service.core.selection.picks import Form, Pick, Selection, SelectionReason
 from handoff_service.core.thread.items import Item, Kind, Role
 from handoff_service.core.thread.meta import Range, ranges_of
 from handoff_service.core.thread.projection import extra_note, reference, span
@@ -27,8 +28,8 @@ _STAND_IN = Message(Role.USER, "next")
 class RenderedHandoff:
     """A handoff as a request, and what went into it.
 
-    `picks` are in thread order, and `history` is the request without the new turn. `marker` starts each of our lines,
-    and `notes` is a hash of the project notes that were sent.
+    `picks` are in thread order, `recorded` are the omitted items that the record of the work names, and `history` is
+    the request without the new turn. `marker` starts each of our lines, and `notes` is a hash of the project notes.
     """
 
     payload: dict[str, Any]
@@ -36,6 +37,7 @@ class RenderedHandoff:
     warnings: tuple[str, ...]
     history: tuple[Step, ...]
     picks: Sequence[Pick]
+    recorded: Sequence[int]
     omitted: Sequence[Range]
     budget: Budget
     marker: str
@@ -45,24 +47,27 @@ class RenderedHandoff:
 def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, Item]) -> RenderedHandoff:
     """Render the plan and count the result. While that is over a cap, the least important picks go."""
     current, budget = inputs.current, plan.budget
-    pointed = (pick.meta.features.subject for pick in plan.picks if pick.form is Form.POINTER)
-    others = [current.user_text, *(block.text for block in plan.blocks), *pointed]
+    selection, blocks = plan.selection, list(plan.blocks)
+    record = record_block(selection.record, items, inputs.coverage.read_tool)
+    others = [current.user_text, *(block.text for block in (*blocks, record) if block)]
     others += (attachment.plain_text for attachment in current.attachments)
-    layout = Layout(items, others, inputs.counter, inputs.target.native_tools, inputs.told_marker)
-    picks, blocks = list(plan.picks), list(plan.blocks)
+    picked = {pick.meta.position: items[pick.meta.position] for pick in selection.picks}
+    layout = Layout(picked, others, inputs.counter, inputs.target.native_tools, inputs.told_marker)
     while True:
-        history = _history(inputs, budget, layout, picks, blocks)
+        history = _history(inputs, budget, layout, selection, blocks, record)
         cost = _price(inputs, history) if history else Cost(0, 0)
         if cost.within(budget.room):
             break
-        if picks:
-            _shed(picks, cost.minus(budget.room))
+        if selection:
+            selection = selection.shed(cost.minus(budget.room))
+            if selection.record is not plan.selection.record:
+                record = record_block(selection.record, items, inputs.coverage.read_tool)
         elif blocks:
             blocks.pop()
         else:
             raise too_small(budget, cost.tokens)
 
-    whole = {pick.meta.position for pick in picks if pick.form is Form.WHOLE}
+    whole = selection.whole
     omitted = ranges_of(inputs.metas, lambda position: position not in whole)
     bytes_bound = omitted and cost.bytes * budget.tokens > cost.tokens * budget.byte_cap
     budget = replace(
@@ -78,7 +83,7 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
         "attachments of earlier items, named only": sum(len(items[position].attachments) for position in whole),
     }
     counted = (f"{what} ({count})" for what, count in left_behind.items() if count)
-    picks.sort(key=lambda pick: pick.meta.position)
+    picks = sorted(selection.picks, key=lambda pick: pick.meta.position)
     return RenderedHandoff(
         payload=request.payload,
         not_carried=(*inputs.target.not_carried, *request.not_carried, *counted, *_extras(inputs, items, whole)),
@@ -89,6 +94,7 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
         ),
         history=tuple(history),
         picks=picks,
+        recorded=sorted({line.meta.position for line in selection.record.lines} - whole),
         omitted=omitted,
         budget=budget,
         marker=layout.marker if history else "",
@@ -129,9 +135,14 @@ def _warnings(
 
 
 def _history(
-    inputs: HandoffInput, budget: Budget, layout: Layout, picks: Sequence[Pick], blocks: Sequence[ExtraBlock]
+    inputs: HandoffInput,
+    budget: Budget,
+    layout: Layout,
+    selection: Selection,
+    blocks: Sequence[ExtraBlock],
+    record: ExtraBlock | None,
 ) -> list[Step]:
-    whole = {pick.meta.position for pick in picks if pick.form is Form.WHOLE}
+    whole = selection.whole
     steps: list[Step] = [_note(inputs, budget, layout.marker, whole)] if inputs.metas else []
     if blocks and not steps:
         steps.append(
@@ -143,7 +154,7 @@ def _history(
         covered = [meta.position for meta in inputs.metas if block.first <= meta.position <= block.last]
         if block.pruned or not (covered and whole.issuperset(covered)):
             steps.append(layout.block(block))
-    steps += layout.steps(inputs.metas, picks)
+    steps += layout.steps(inputs.metas, selection, record)
     if steps and (inputs.has_new_turn or not isinstance(steps[-1], ToolUses)):
         steps.append(Message(Role.ASSISTANT, layout.line(END_OF_HISTORY)))
     return steps
@@ -172,8 +183,3 @@ def _note(inputs: HandoffInput, budget: Budget, marker: str, whole: set[int]) ->
     most = min(MOST_LISTED, int(budget.tokens * _LIST_SHARE) // each)
     note = coverage_note(inputs.coverage, marker, covered, len(whole), listed, most)
     return Message(Role.USER, note + marker_changed(inputs.told_marker, marker))
-
-
-def _shed(picks: list[Pick], excess: Cost) -> None:
-    while picks and (excess.tokens > 0 or excess.bytes > 0):
-        excess = excess.minus(picks.pop().cost)

@@ -1,30 +1,36 @@
-"""Chosen items as conversation steps: headers, gaps, pointers and previews.
+"""Chosen items as conversation steps: headers, gaps, and the labelled parts of items that are not sent whole.
 
 Every line of ours starts with a marker that occurs in none of the texts around it, so no text can pass for one.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, count
 
 from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.request.conversation import Message, Step, ToolUse, ToolUses
-from handoff_service.core.selection.builder import Form, Pick
-from handoff_service.core.thread.items import Item, Role, Status, role_of
+from handoff_service.core.selection.picks import Form, Pick, Selection
+from handoff_service.core.thread.items import Item, Kind, Role, Status, role_of
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.thread.projection import describe, reference, shown_text, span, with_attachments
+from handoff_service.core.thread.projection import describe, reference, shown_text, span, with_attachments, without_echo
+from handoff_service.core.work.facts import answer_text
 
 MARKERS = "§¶†‡"
 END_OF_HISTORY = "end of history"
 PREVIEW = "preview only"
+PART_LABELS = {Form.PREVIEW: PREVIEW, Form.OPENING: "opening only", Form.ANSWER: "excerpt"}
+_WITH_END = "opening and end only"
 _NO_RESULT = "[interrupted: this call has no result]"
 _PREVIEW_FRAME = Cost(40, 140)
 _FINEST_CUT = 16
+_SENTENCE_END = re.compile(r"(?<!\d)[.!?](?=\s)|[。！？]|[^:\s](?=\n)")
+_SHORTEST_PART = 0.7
 
 
 @dataclass(frozen=True, slots=True)
 class ExtraBlock:
-    """Text that is no item: project notes, or a summary of positions `first` to `last`.
+    """Text that is no item: project notes, or a summary or record of positions `first` to `last`.
 
     A summary is `pruned` if retention removed items that it retells.
     """
@@ -58,10 +64,22 @@ def head_and_tail(text: str, room: Cost, counter: TokenCounter) -> tuple[str, st
     return "", ""
 
 
-def pointer(meta: ItemMeta) -> str:
-    """One line that says what an omitted item is."""
-    label = describe(meta.kind, meta.status)
-    return f"{reference(meta.position)} {label}: {meta.features.subject} ({meta.size.tokens} tokens)"
+def opening_of(text: str, chars: int) -> str:
+    """About the first `chars` characters of `text`, ended with a sentence if possible and else with a word."""
+    text = text.lstrip()
+    least = int(chars * _SHORTEST_PART)
+    if ends := [found.end() for found in _SENTENCE_END.finditer(text, least, 2 * chars - least)]:
+        return text[: min(ends, key=lambda end: abs(end - chars))]
+    space = text.rfind(" ", least, chars)
+    return text[: space if space > 0 else chars].rstrip() + "…"
+
+
+def ending_of(text: str, chars: int) -> str:
+    """The end of `text`, of up to `chars` characters, from the start of a sentence if possible."""
+    text = text.rstrip()[-chars:]
+    if found := _SENTENCE_END.search(text, 0, chars // 2):
+        return text[found.end() :].lstrip()
+    return "…" + text[text.find(" ", 0, chars // 2) + 1 :]
 
 
 def tool_use_of(item: Item) -> ToolUse:
@@ -93,7 +111,9 @@ class Layout:
         self._counter = counter
         self._native_tools = native_tools
         calls = (item.call.arguments for item in items.values() if item.call and native_tools)
-        self.marker = choose_marker(chain(self._texts.values(), calls, others), marker)
+        self.marker = choose_marker(
+            chain(self._texts.values(), calls, map(answer_text, items.values()), others), marker
+        )
 
     def line(self, words: str) -> str:
         return f"{self.marker} {words}"
@@ -102,20 +122,23 @@ class Layout:
         """Notes come with the user's side; a summary retells tool output, so it does not."""
         return Message(Role.ASSISTANT if block.last else Role.USER, f"{self.line(block.label)}\n{block.text}")
 
-    def steps(self, metas: Sequence[ItemMeta], picks: Iterable[Pick]) -> list[Step]:
-        """`metas` in order: the picked ones shown, and each stretch of the others marked as a gap."""
+    def steps(self, metas: Sequence[ItemMeta], selection: Selection, record: ExtraBlock | None = None) -> list[Step]:
+        """`metas` in order: the picked ones shown, and the others named by the lines of their gaps.
+
+        The `record` of the work comes at the end, but before the assistant's last step, which the next turn follows on.
+        """
         steps: list[Step] = []
         reply_id = ""
-        for gap, pick in _stretches(metas, picks):
-            if gap:
-                steps.append(self._gap(gap, steps))
-            if pick is None:
+        for part in _in_order(metas, selection):
+            if isinstance(part, _Gap):
+                steps.append(self._gap(part, steps))
                 continue
-            meta = pick.meta
-            if pick.form is Form.PREVIEW:
-                steps.append(self._preview(pick))
+            meta = part.meta
+            if part.form is not Form.WHOLE:
+                steps.append(self._part(part))
             elif self._native_tools and meta.has_call:
-                uses: tuple[ToolUse, ...] = (tool_use_of(self._items[meta.position]),)
+                item = self._items[meta.position]
+                uses: tuple[ToolUse, ...] = (tool_use_of(replace(item, output=without_echo(item))),)
                 if reply_id and reply_id == meta.reply_id and isinstance(last := steps[-1], ToolUses):
                     uses = last.uses + uses
                     steps.pop()
@@ -123,46 +146,65 @@ class Layout:
             else:
                 steps.append(Message(role_of(meta.kind), f"{self._header(meta)}\n{self._texts[meta.position]}"))
             reply_id = meta.reply_id
+        if record:
+            last = steps[-1]
+            steps.insert(
+                len(steps) - (not isinstance(last, Message) or last.role is Role.ASSISTANT), self.block(record)
+            )
         return steps
 
     def _header(self, meta: ItemMeta) -> str:
         return self.line(f"{reference(meta.position)} {describe(meta.kind, meta.status)}")
 
-    def _preview(self, pick: Pick) -> Message:
-        text = self._texts[pick.meta.position]
-        frame = self._counter.estimate(*_PREVIEW_FRAME)
-        head, tail = head_and_tail(text, pick.cost.minus(frame), self._counter)
-        cut = self.line(f"{len(text) - len(head) - len(tail):,} characters left out here")
-        return Message(role_of(pick.meta.kind), f"{self._header(pick.meta)} ({PREVIEW})\n{head}\n{cut}\n{tail}")
+    def _part(self, pick: Pick) -> Message:
+        text, label = self._texts[pick.meta.position], PART_LABELS[pick.form]
+        if pick.form is Form.ANSWER:
+            body = answer_text(self._items[pick.meta.position])
+        elif pick.form is Form.PREVIEW:
+            frame = self._counter.estimate(*_PREVIEW_FRAME)
+            head, tail = head_and_tail(text, pick.cost.minus(frame), self._counter)
+            cut = self.line(f"{len(text) - len(head) - len(tail):,} characters left out here")
+            body = f"{head}\n{cut}\n{tail}"
+        elif pick.tail:
+            label, body = _WITH_END, f"{opening_of(text, pick.head)}\n[…]\n{ending_of(text, pick.tail)}"
+        else:
+            body = opening_of(text, pick.head)
+        return Message(role_of(pick.meta.kind), f"{self._header(pick.meta)} ({label})\n{body}")
 
     def _gap(self, gap: "_Gap", before: Sequence[Step]) -> Message:
-        line = self.line(f"omitted {span(gap.first, gap.last)}")
-        if gap.pointers:
-            line += ":" if len(gap.pointers) > gap.last - gap.first else ", such as:"
-            return Message(Role.ASSISTANT, "\n".join([line, *map(pointer, gap.pointers)]))
         previous = before[-1] if before else None
+        line = self.line(f"omitted {f'{gap.count} of ' * gap.joined}{span(gap.first, gap.last)}")
         return Message(previous.role if isinstance(previous, Message) else Role.ASSISTANT, line)
 
 
 @dataclass(slots=True)
 class _Gap:
+    """`count` omitted items from `first` to `last`. If `joined`, the other items in that range are shown after it."""
+
     first: int
     last: int
-    pointers: list[ItemMeta]
+    count: int
+    joined: bool = False
 
 
-def _stretches(metas: Sequence[ItemMeta], picks: Iterable[Pick]) -> Iterator[tuple[_Gap | None, Pick | None]]:
-    """Each shown pick with the gap before it, and last the gap after them all."""
-    by_position = {pick.meta.position: pick for pick in picks}
-    gap = None
-    for meta in metas:
-        pick = by_position.get(meta.position)
-        if pick and pick.form is not Form.POINTER:
-            yield gap, pick
-            gap = None
-            continue
-        gap = gap or _Gap(meta.position, 0, [])
-        gap.last = meta.position
+def _in_order(metas: Sequence[ItemMeta], selection: Selection) -> list[Pick | _Gap]:
+    """The picks and the gaps between them. A gap that holds a user's message is never joined to another."""
+    picks = {pick.meta.position: pick for pick in selection.picks}
+    shown = [(index, picks[meta.position]) for index, meta in enumerate(metas) if meta.position in picks]
+    parts: list[Pick | _Gap] = []
+    start, in_turn, user = 0, None, Kind.USER_MESSAGE
+    for index, pick in [*shown, (len(metas), None)]:
+        if start < index:
+            gap = _Gap(metas[start].position, metas[index - 1].position, index - start)
+            if not selection.joins_gaps or any(metas[at].kind is user for at in range(start, index)):
+                parts.append(gap)
+                in_turn = None
+            elif in_turn:
+                in_turn.last, in_turn.count, in_turn.joined = gap.last, in_turn.count + gap.count, True
+            else:
+                parts.append(in_turn := gap)
         if pick:
-            gap.pointers.append(meta)
-    yield gap, None
+            parts.append(pick)
+            in_turn = None if pick.meta.kind is user else in_turn
+        start = index + 1
+    return parts

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from handoff_service.core.selection.builder import SelectionBuilder, SelectionReason
+from handoff_service.core.selection.builder import SelectionBuilder
+from handoff_service.core.selection.picks import SelectionReason
 from handoff_service.core.thread.items import TOOL_KINDS, Kind
 from handoff_service.core.thread.meta import ItemMeta
 

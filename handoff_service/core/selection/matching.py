@@ -30,17 +30,19 @@ _LOPSIDED = 0.9
 _NO_NAME = re.compile(r"\b[a-z0-9]\w*", re.ASCII)
 _OTHER_SIDE = {Kind.USER_MESSAGE: Kind.ASSISTANT_MESSAGE, Kind.ASSISTANT_MESSAGE: Kind.USER_MESSAGE}
 
-FILLER = frozenset(
-    "".join(
-        terms_by_word(
-            "a an the and or but if so of to in on at by for with from as about into than then this that these those "
-            "it its i me my we us our you your he him his she her they them their is are was were be been am do does "
-            "did done have has had can could will would should may might not no yes ok okay yeah please just also "
-            "what which who when where why how there here any some all s t d m ll re ve let now go ahead continue "
-            "的 了 是 我 你 他 她 们 吗 呢 吧 在 有 和 这 那 什 么 什么 怎么 我们 "
-            "の は が を に で と も か た て し い な す ま っ ん だ です ます ました でした すか たか って"
-        )
-    )
+
+def signs_of(words: str) -> frozenset[str]:
+    """The terms that any of `words` gives."""
+    return frozenset("".join(terms_by_word(words)))
+
+
+FILLER = signs_of(
+    "a an the and or but if so of to in on at by for with from as about into than then this that these those "
+    "it its i me my we us our you your he him his she her they them their is are was were be been am do does "
+    "did done have has had can could will would should may might not no yes ok okay yeah please just also "
+    "what which who when where why how there here any some all s t d m ll re ve let now go ahead continue "
+    "的 了 是 我 你 他 她 们 吗 呢 吧 在 有 和 这 那 什 么 什么 怎么 我们 "
+    "の は が を に で と も か た て し い な す ま っ ん だ です ます ました でした すか たか って"
 )
 
 

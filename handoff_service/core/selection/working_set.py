@@ -10,31 +10,30 @@ from itertools import count
 from typing import NamedTuple
 
 from handoff_service.core.selection.anchors import last_of
-from handoff_service.core.selection.builder import Form, SelectionBuilder, SelectionReason
+from handoff_service.core.selection.builder import SelectionBuilder
 from handoff_service.core.selection.matching import FILLER
-from handoff_service.core.thread.features import NAME_WORDS, terms_by_word
+from handoff_service.core.selection.picks import Form, SelectionReason
+from handoff_service.core.thread.features import NAME_WORDS, names_in, terms_by_word
 from handoff_service.core.thread.items import TOOL_KINDS, Kind
 from handoff_service.core.thread.meta import ItemMeta
 
 _HALF_AGE = 5
 _FADING = 0.45
 _MATCH_BOOST = 4.0
-_CHANGED, _CALLED, _READ = 0.5, 0.05, 0.04
-"""The weight of a name in a change, in a call and in a tool's output. One that is said in a message weighs 1."""
+_CHANGED, _READ = 0.5, 0.04
+"""The weight of a name in a change and in a call or a tool's output. One that is said in a message weighs 1."""
 _SATURATION = 0.7
 _ASKED, _ANSWERED = 4.0, 1.5
 """Each word of a name multiplies its weight by these if the request, or the last answer, holds it."""
-_POINTER_WORTH = 0.7
 _STALE_WORTH = 0.3
 _OVERFILL = 2.0
 _CRUMBS = 0.01
 
 
 class _Offer(NamedTuple):
-    """`cost` is a share of the room, and `rate` turns the weight of `names` into worth for that cost."""
+    """An item to take. `cost` is a share of the room, and `rate` turns the weight of `names` into worth per cost."""
 
     at: int
-    form: Form
     names: str
     cost: float
     rate: float
@@ -46,20 +45,22 @@ def take_working_set(
     request: str,
     matches: Mapping[int, float],
     stale: Container[int],
+    share: float,
 ) -> None:
-    """Cover as much weight of names as the room allows.
+    """Cover as much weight of names as `share` of the room allows.
 
     Taking the best buy again and again favours scraps whose names a larger item then shows anyway. So this chooses
-    more than fits, drops what adds least to the rest, and only then fills the basket.
+    more than fits, drops what adds least to the rest, and only then takes them.
     """
     metas = builder.metas
     unseen = _focused(_name_weights(metas, candidates, matches), metas, candidates, request)
-    for index, form in builder.forms.items():
-        features = metas[index].features
-        _cross_off(unseen, features.names if form is Form.WHOLE else features.subject_names)
+    shown = [pick.meta.features.names for pick in builder.picks.values() if pick.form is Form.WHOLE]
+    paths = " ".join([line.key for line in builder.selection().record.lines])
+    _cross_off(unseen, "".join(shown) + names_in(paths))
+    floor = builder.free - share
     queue = sorted((-_worth(offer, unseen), offer) for offer in _offers(builder, candidates, stale))
 
-    chosen, left, uncovered = [], builder.free * _OVERFILL, unseen.copy()
+    chosen, left, uncovered = [], share * _OVERFILL, unseen.copy()
     for offer in _best_buys(queue.copy(), uncovered):
         if offer.cost <= left:
             chosen.append(offer)
@@ -67,12 +68,12 @@ def take_working_set(
             left -= offer.cost
         if left < _CRUMBS:
             break
-    for offer in _pruned(chosen, unseen, builder.free):
+    for offer in _pruned(chosen, unseen, share):
         _buy(builder, offer, unseen)
     for offer in _best_buys(queue, unseen):
-        if builder.free < _CRUMBS:
+        if builder.free - floor < _CRUMBS:
             break
-        if offer.cost <= builder.free:
+        if offer.cost <= builder.free - floor:
             _buy(builder, offer, unseen)
 
 
@@ -87,8 +88,6 @@ def _name_weights(
         freshness = (_HALF_AGE / (_HALF_AGE + len(metas) - 1 - index)) ** _FADING
         heat = freshness * (1 + _MATCH_BOOST * match)
         if meta.kind in TOOL_KINDS:
-            for name in meta.features.subject_names:
-                weights[name] += heat * _CALLED
             heat *= _CHANGED if meta.kind is Kind.FILE_CHANGE else _READ
         for name in meta.features.names:
             weights[name] += heat
@@ -105,7 +104,7 @@ def _focused(
         boosts[term] = boosts.get(term, 1.0) * _ASKED
     all_features = [metas[index].features for index in candidates]
     words = "".join([features.name_words for features in all_features])
-    places = dict(zip("".join([features.names for features in all_features]), count(0, NAME_WORDS)))
+    places = dict(zip("".join([features.names for features in all_features]), count(1, NAME_WORDS + 1)))
     focused = {name: weight**_SATURATION for name, weight in weights.items()}
     for name, at in places.items():
         for word in words[at : at + NAME_WORDS]:
@@ -115,18 +114,15 @@ def _focused(
 
 
 def _offers(builder: SelectionBuilder, candidates: Sequence[int], stale: Container[int]) -> Iterator[_Offer]:
-    """An old plan is never offered: it would tell the target to do what is done."""
+    """A user's message is never offered, since it is only taken with its reply."""
     free, most = builder.free, builder.left.bytes
     for index in candidates:
         meta = builder.metas[index]
-        features = meta.features
-        if not features.names or builder.shows(index) or (meta.kind is Kind.PLAN and index in stale):
+        names = meta.features.names
+        if not names or meta.chars > most or builder.has_whole(index) or meta.kind is Kind.USER_MESSAGE:
             continue
-        if features.subject_names and meta.kind in TOOL_KINDS:
-            cost = builder.pointer_share(index)
-            yield _Offer(index, Form.POINTER, features.subject_names, cost, _POINTER_WORTH / cost)
-        if meta.chars <= most and (cost := builder.share_alone(index)) <= free:
-            yield _Offer(index, Form.WHOLE, features.names, cost, (_STALE_WORTH if index in stale else 1.0) / cost)
+        if (cost := builder.rough_share(index)) <= free:
+            yield _Offer(index, names, cost, (_STALE_WORTH if index in stale else 1.0) / cost)
 
 
 def _best_buys(queue: list[tuple[float, _Offer]], unseen: Mapping[str, float]) -> Iterator[_Offer]:
@@ -167,7 +163,7 @@ def _buy(builder: SelectionBuilder, offer: _Offer, unseen: dict[str, float]) -> 
         if builder.metas[offer.at].kind is Kind.FILE_CHANGE
         else SelectionReason.WORKING_SET
     )
-    if (builder.take if offer.form is Form.WHOLE else builder.point)(offer.at, why):
+    if builder.take(offer.at, why):
         _cross_off(unseen, offer.names)
 
 

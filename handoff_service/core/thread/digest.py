@@ -11,7 +11,7 @@ from handoff_service.core.thread.terms import term_hashes
 
 
 class ItemDigest(NamedTuple):
-    """`terms` go into the search index. They cover all of the text, which the gist may not."""
+    """What is stored beside an item. `terms` go into the search index, and cover all of its text."""
 
     chars: int
     size: Size
@@ -21,4 +21,4 @@ class ItemDigest(NamedTuple):
 
 def digest(item: Item, count: Count) -> ItemDigest:
     text = "" if item.kind in PRIVATE_KINDS else shown_text(item)
-    return ItemDigest(len(text), size_of(text, count), features_of(item, text, count), term_hashes(text))
+    return ItemDigest(len(text), size_of(text, count), features_of(item, text), term_hashes(text))

@@ -6,8 +6,8 @@ that `str.find` searches at the speed of memory, so no index has to be built or 
 
 import re
 import struct
-from collections.abc import Callable, Container, Iterable
-from itertools import chain, filterfalse
+from collections.abc import Container, Iterable
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 from zlib import crc32
 
@@ -15,12 +15,13 @@ from handoff_service.core.errors import invalid
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import TOOL_KINDS, Item, Kind
 from handoff_service.core.thread.terms import PIECE_HASHES, Memo, pieces_of
+from handoff_service.core.work.facts import Topic, answer_text, call_line, read_work
 
 NAME_WORDS = 3
 
-_VERSION = 1
-_HEAD = struct.Struct("<BHIHHHH")
-_SIGNS = "utf-32-le"
+_FORMAT = 2
+_HEAD = struct.Struct("<BBBIII")
+_NUMBERS = 5
 _OBJECT_BYTES = 520
 
 _HEAD_CHARS = 48_000
@@ -29,67 +30,80 @@ _MOST_TERMS = 4_000
 _MOST_NAMES = 600
 _MOST_FILES = 50
 _CALL_CHARS = 2_000
-_SUBJECT_CHARS = 500
-_EXCERPT_CHARS = 100
+_SUBJECT_CHARS = 100
+_DISTINCTIVE_CHARS = 200
 _ROOT_LETTERS = 5
 
 _SEGMENT = re.compile(rb"\w[\w.-]{3,78}[A-Za-z0-9]")
 _CODE_LIKE = re.compile(rb"[a-z][A-Z]|_|\w\.[a-z]{1,4}(?![\w-]|\.\w)|\b(?=[a-f]*\d)[0-9a-f]{7,40}\b|\b[A-Z]{2,}-?\d{2}")
 _NAME_WORD = re.compile(rb"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
 _ESCAPE = re.compile(rb"\\[nt]")
-_ARGUMENT = re.compile(
-    r'"(file_?[pP]ath|absolute_path|target_file|path|pattern|url|query|description)":\s*"((?:[^"\\]|\\.){1,300}+)"'
-)
 _SPEAKER = re.compile(r"(?:[\[(][^\])\n]{1,40}[\])] ?)?(\w{2,20})(?: \([^)\n]{1,40}\))?[:：]")
 _RULE = re.compile(
     r"(?:^|[.!:;,\n-] ?|please |and |but )(?:never|always|do not|don['’]t(?! worry| forget)|avoid|only use)\b"
     r"|\b(?:must(?! be | have |'ve)|from now on|under no circumstances)|不要|不许|不准|禁止|必须|务必|ないで|必ず"
 )
 _RULE_CHARS = 4_000
-_RULE_SIGN = "!"
 _DATE = re.compile(
     r"(?:19|20)\d\d[-/年]\d|\d[/.]\d\d?[/.](?:19|20)\d\d"
     r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?,? (?:\d\d?[a-z]{0,2},? )?(?:19|20)\d\d"
 )
 _DATE_CHARS = 80
-_DATE_SIGN = "@"
 _KEY = re.compile(r'"(\w{1,40})":')
-_READING_TOOL = re.compile(r"read|view|open|cat\b", re.IGNORECASE)
-_READING_COMMAND = re.compile(r"(?:cat|nl|head|tail|sed -n)\s[^|;&<>\n]*?([\w./-]{1,200}+)['\"]?\s*+(?:\||$)")
+_GUIDES = ("agents.md", "claude.md", "gemini.md", "contributing.md", ".cursorrules", "copilot-instructions.md")
+
+
+class Trait:
+    """The bits of `ItemFeatures.traits`."""
+
+    RULE = 1
+    """A user's message with words such as "never" or "from now on"."""
+    DATED = 2
+    """A message with a date near its start."""
+    FINISHED = 4
+    """A to-do list whose tasks are all done."""
+    GUIDE = 8
+    """The read of a file that tells agents how to work, such as `AGENTS.md`."""
 
 
 class ItemFeatures(NamedTuple):
-    """`subject` is the one line that a pointer shows, and `action` is equal for calls that are the same.
+    """What selection knows about one item. None of this text is ever sent: views are written from the items."""
 
-    `terms` are the signs of the words. `names` are those of the identifiers, file names and hashes, and
-    `subject_names` those that an uncut subject shows. `name_words` holds the terms of the `NAME_WORDS` longest words
-    of each name. `files` are those of the files read or changed.
-    """
-
-    subject: str
-    subject_tokens: int
+    outcome: int
+    """An `Outcome`."""
+    traits: int
     action: int
+    """A hash that is equal for calls that are the same, and zero for a message."""
+    content: int
+    """A hash of the text, or zero if that is short."""
+    answer_bytes: int
+    """The length of `answer_text`."""
+    subject: str
+    """The start of a message, or the call, on one line."""
+    facts: str
+    """A line for each `Fact`: its topic's letter and its key."""
     files: str
-    subject_names: str
+    """The signs of the files read or changed."""
     names: str
+    """The signs of the identifiers, file names and hashes."""
     name_words: str
+    """For each name, its sign again and the terms of its `NAME_WORDS` longest words."""
     terms: str
+    """The signs of the words."""
 
     @property
     def weight(self) -> int:
         """About how many bytes this takes in memory."""
-        signs = len(self.files) + len(self.subject_names) + len(self.names) + len(self.name_words) + len(self.terms)
-        return _OBJECT_BYTES + 2 * len(self.subject) + 4 * signs
+        signs = len(self.files) + len(self.names) + len(self.name_words) + len(self.terms)
+        return _OBJECT_BYTES + 2 * (len(self.subject) + len(self.facts)) + 4 * signs
 
     @property
     def sets_rule(self) -> bool:
-        """Whether this is a user's message with words such as "never" or "from now on"."""
-        return self.terms.endswith(_RULE_SIGN)
+        return bool(self.traits & Trait.RULE)
 
     @property
     def is_dated(self) -> bool:
-        """Whether this is a message with a date near its start."""
-        return _DATE_SIGN in self.terms[-2:]
+        return bool(self.traits & Trait.DATED)
 
     @property
     def speaker(self) -> str:
@@ -98,25 +112,23 @@ class ItemFeatures(NamedTuple):
         return label[1] if label else ""
 
     def pack(self) -> bytes:
-        subject = self.subject.encode()
-        lengths = map(len, (subject, self.files, self.subject_names, self.names))
-        signs = self.files + self.subject_names + self.names + self.name_words + self.terms
-        return _HEAD.pack(_VERSION, self.subject_tokens, self.action, *lengths) + subject + signs.encode(_SIGNS)
+        return _HEAD.pack(_FORMAT, *self[:_NUMBERS]) + "\0".join(map(str, self[_NUMBERS:])).encode()
 
     @classmethod
     def unpack(cls, data: bytes) -> "ItemFeatures":
-        if data[0] != _VERSION:
-            raise invalid(f"this thread was stored by another version of Handoff (gist format {data[0]}): upgrade")
-        _, tokens, action, subject, files, shown, names = _HEAD.unpack_from(data)
-        subject += _HEAD.size
-        signs = data[subject:].decode(_SIGNS)
-        shown += files
-        names, words = shown + names, shown + names * (1 + NAME_WORDS)
-        parts = signs[:files], signs[files:shown], signs[shown:names], signs[names:words], signs[words:]
-        return cls(data[_HEAD.size : subject].decode(), tokens, action, *parts)
+        """`OUTDATED` for an older format."""
+        if data[0] < _FORMAT:
+            return OUTDATED
+        if data[0] > _FORMAT:
+            raise invalid(f"this thread was stored by a newer version of Handoff (feature format {data[0]}): upgrade")
+        return cls._make((*_HEAD.unpack_from(data)[1:], *data[_HEAD.size :].decode().split("\0")))
 
 
-def features_of(item: Item, text: str, count: Callable[[str], int]) -> ItemFeatures:
+OUTDATED = ItemFeatures(0, 0, 0, 0, 0, "", "", "", "", "", "")
+"""Stands for features that an earlier release stored. They have to be made again from the item."""
+
+
+def features_of(item: Item, text: str) -> ItemFeatures:
     """`text` is the item's `shown_text`. Of a long one, only the start and the end are read."""
     pieces = pieces_of(
         text if len(text) <= _HEAD_CHARS + _TAIL_CHARS else f"{text[:_HEAD_CHARS]} {text[-_TAIL_CHARS:]}"
@@ -124,25 +136,28 @@ def features_of(item: Item, text: str, count: Callable[[str], int]) -> ItemFeatu
     terms = "".join(map(_TERM_SIGNS.__getitem__, pieces))
     if len(terms) > _MOST_TERMS:
         terms = _distinct(terms)[:_MOST_TERMS]
-    if item.kind not in TOOL_KINDS and has_date(text[:_DATE_CHARS]):
-        terms += _DATE_SIGN
-    if item.kind is Kind.USER_MESSAGE and _RULE.search(text[:_RULE_CHARS].lower()):
-        terms += _RULE_SIGN
     raw = item.call.arguments[:_CALL_CHARS] if item.kind is Kind.TOOL_CALL and item.call else ""
-    arguments = dict(_ARGUMENT.findall(raw))
-    keys = set(map(str.encode, _KEY.findall(raw)))  # They belong to the tool, not to the work.
-    subject = _subject(item, text, arguments.values())
-    names = _names(pieces, keys)
+    names = _names(pieces, set(map(str.encode, _KEY.findall(raw))))  # Keys belong to the tool, not to the work.
+    outcome, facts = read_work(item)
+    read = [key for topic, key in facts if topic is Topic.READ]
     return ItemFeatures(
-        subject=subject,
-        subject_tokens=count(subject),
-        action=crc32(_action(item, subject).encode()),
-        files="".join(map(_file_sign, _files(item, arguments)[:_MOST_FILES])),
-        subject_names="" if subject.endswith("…") else "".join(name[0] for name in _names(pieces_of(subject), keys)),
-        names="".join([name[0] for name in names]),
-        name_words="".join([name[1:] for name in names]),
+        outcome=outcome.value,
+        traits=_traits(item, text, read),
+        action=crc32(_action(item).encode()),
+        content=crc32(text.encode()) if len(text) >= _DISTINCTIVE_CHARS else 0,
+        answer_bytes=len(answer_text(item).encode()),
+        subject=(call_line(item) if item.kind in TOOL_KINDS else one_line(text, _SUBJECT_CHARS)).replace("\0", " "),
+        facts="\n".join([topic + key for topic, key in facts]).replace("\0", " "),
+        files="".join(map(_file_sign, (item.paths or read)[:_MOST_FILES])),
+        names=names[:: NAME_WORDS + 1],
+        name_words=names,
         terms=terms,
     )
+
+
+def names_in(text: str) -> str:
+    """The signs of the identifiers, file names and hashes in `text`."""
+    return _names(pieces_of(text), ())[:: NAME_WORDS + 1]
 
 
 def has_date(text: str) -> bool:
@@ -154,36 +169,24 @@ def terms_by_word(text: str) -> list[str]:
     return list(map(_TERM_SIGNS.__getitem__, pieces_of(text)))
 
 
-def _subject(item: Item, text: str, arguments: Iterable[str]) -> str:
-    if item.command or item.paths:
-        return one_line(item.command or " ".join(item.paths[:_MOST_FILES]), _SUBJECT_CHARS)
-    if item.kind is Kind.TOOL_CALL and item.call:
-        shown = " ".join(arguments) or one_line(item.call.arguments, _EXCERPT_CHARS)
-        return one_line(f"{item.call.name} {shown}", _SUBJECT_CHARS)
-    if item.kind is Kind.ASSISTANT_MESSAGE and len(text) > _EXCERPT_CHARS:  # A short reply answers how it ends.
-        label = _SPEAKER.match(text)
-        end = " ".join(text[-_EXCERPT_CHARS:].split()[1:] or text[-_EXCERPT_CHARS // 2 :].split())
-        return f"{label[1]}: …{end}" if label else f"…{end}"
-    return one_line(text, _EXCERPT_CHARS)
+def _traits(item: Item, text: str, read: list[str]) -> int:
+    if item.kind in TOOL_KINDS:
+        return Trait.GUIDE if any(path.lower().endswith(_GUIDES) for path in read) else 0
+    traits = Trait.DATED if has_date(text[:_DATE_CHARS]) else 0
+    if item.kind is Kind.USER_MESSAGE and _RULE.search(text[:_RULE_CHARS].lower()):
+        traits |= Trait.RULE
+    if item.kind is Kind.PLAN and "- [x] " in item.text and "- [ ] " not in item.text:
+        traits |= Trait.FINISHED
+    return traits
 
 
-def _action(item: Item, subject: str) -> str:
+def _action(item: Item) -> str:
     """A plan replaces those that were made with the same tool: a to-do list leaves an approved design standing."""
     if item.kind is Kind.PLAN:
         return f"plan {item.call.name if item.call else ''}"
     if item.kind is Kind.FILE_CHANGE:
-        return subject
+        return " ".join(item.paths)
     return item.command or (f"{item.call.name} {item.call.arguments}" if item.call else "")
-
-
-def _files(item: Item, arguments: dict[str, str]) -> tuple[str, ...]:
-    if item.kind is Kind.FILE_CHANGE:
-        return item.paths
-    if read := _READING_COMMAND.match(item.command[:_SUBJECT_CHARS]):
-        return (read[1],)
-    if item.call and _READING_TOOL.search(item.call.name):
-        return tuple(value for key, value in arguments.items() if key.lower().endswith(("path", "file")))
-    return ()
 
 
 def _file_sign(path: str) -> str:
@@ -191,9 +194,10 @@ def _file_sign(path: str) -> str:
     return _sign(crc32("/".join(re.split(r"[\\/]+", path)[-2:]).removeprefix("./").encode()))
 
 
-def _names(pieces: Iterable[bytes], but: Container[bytes]) -> list[str]:
+def _names(pieces: Iterable[bytes], but: Container[bytes]) -> str:
+    """Each distinct name as its sign and those of its words."""
     found = chain.from_iterable(map(_NAME_SIGNS.__getitem__, filterfalse(but.__contains__, pieces)))
-    return list(dict.fromkeys(found))[:_MOST_NAMES]
+    return "".join(islice(dict.fromkeys(found), _MOST_NAMES))
 
 
 def _distinct(signs: str) -> str:

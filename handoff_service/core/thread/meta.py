@@ -1,4 +1,4 @@
-"""An entry stands for an item in planning, so that only the chosen items' text is ever loaded."""
+"""An item's metadata stands for it in planning, so that only the chosen items' text is ever loaded."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ Count = Callable[[str], int]
 
 
 class Size(NamedTuple):
-    """Of an item's shown text: o200k tokens, bytes as a JSON string, and plain UTF-8 bytes."""
+    """The size of an item's shown text: o200k tokens, bytes as a JSON string, and plain UTF-8 bytes."""
 
     tokens: int
     json_bytes: int
@@ -25,7 +25,7 @@ def size_of(text: str, count: Count) -> Size:
 
 
 class ItemMeta(Protocol):
-    """`size` and `features` may be worked out on first use; the other fields are always cheap."""
+    """An item without its text. `size` and `features` may be worked out on first use; the rest is always cheap."""
 
     @property
     def position(self) -> int: ...
@@ -51,7 +51,7 @@ E = TypeVar("E", bound=ItemMeta)
 
 
 class LiveItemMeta:
-    """The entry of an item held in memory. An item that selection never weighs is never tokenised."""
+    """The metadata of an item held in memory. An item that selection never weighs is never tokenised."""
 
     def __init__(self, item: Item, position: int, count: Count) -> None:
         self.item = item
@@ -71,11 +71,11 @@ class LiveItemMeta:
 
     @cached_property
     def features(self) -> ItemFeatures:
-        return features_of(self.item, self.text, self._count)
+        return features_of(self.item, self.text)
 
 
 class StoredItemMeta(NamedTuple):
-    """The entry of a stored item.
+    """The metadata of a stored item.
 
     `revision` is the thread's version when the item last changed, and `epoch` that of its provider thread.
     """
@@ -95,6 +95,13 @@ class StoredItemMeta(NamedTuple):
     attachments: tuple[Attachment, ...] = ()
 
 
+def renewed(meta: StoredItemMeta, item: Item, count: Count) -> StoredItemMeta:
+    """The metadata that an earlier release stored for `item`, as this release would store it."""
+    text = "" if item.kind in PRIVATE_KINDS else shown_text(item)
+    size = meta.size if len(text) == meta.chars else size_of(text, count)
+    return meta._replace(chars=len(text), size=size, features=features_of(item, text))
+
+
 def is_native_call(item: Item) -> bool:
     """Whether the item can be replayed as a call and its result. One that a provider ran is no client's call."""
     return bool(item.call and item.call.name and not (item.original and item.original.hosted))
@@ -109,7 +116,7 @@ class Range(NamedTuple):
 
 
 def ranges_of(metas: Iterable[ItemMeta], wanted: Callable[[int], bool]) -> list[Range]:
-    """The runs of neighbouring entries whose positions are `wanted`."""
+    """The runs of neighbouring items whose positions are `wanted`."""
     ranges = []
     first = last = count = 0
     for meta in metas:

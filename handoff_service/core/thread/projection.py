@@ -7,6 +7,8 @@ from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import TOOL_KINDS, Attachment, Item, Kind, Status
 
 OUTPUT_LABEL = "quoted output:"
+_ECHO = "[the same plan again]"
+_SHORTEST_ECHO = 100
 
 _RECEIPT = re.compile(
     r"(?:The file |File created |Success\. Updated the following files:|Successfully (?:replaced|wrote) )[^\n]*+"
@@ -48,8 +50,14 @@ def item_text(item: Item) -> str:
         return item.text
     lines = [*_action(item), item.text]
     if item.output and not _is_receipt(item):
-        lines += [OUTPUT_LABEL, item.output]
+        lines += [OUTPUT_LABEL, without_echo(item)]
     return "\n".join(filter(None, lines))
+
+
+def without_echo(item: Item) -> str:
+    """The item's output. Where a planning tool gives the whole plan back, a few words stand for that copy."""
+    plan = item.text.strip() if item.kind is Kind.PLAN else ""
+    return item.output.replace(plan, _ECHO) if len(plan) > _SHORTEST_ECHO else item.output
 
 
 def shown_text(item: Item) -> str:

@@ -5,16 +5,21 @@ from collections.abc import Hashable
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar, cast
 
+import anyio
 from cachetools import LRUCache
 
-from handoff_service.core.thread.meta import StoredItemMeta
+from handoff_service.core.thread.features import OUTDATED
+from handoff_service.core.thread.meta import StoredItemMeta, renewed
+from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
+from handoff_service.store.items import within_bytes
 from handoff_service.store.threads import ThreadRow
 
 V = TypeVar("V")
 _Key = tuple[Hashable, ...]
 
 _META_BYTES = 420
+_PAGE_BYTES = 8 << 20
 _POSITION = attrgetter("position")
 
 
@@ -68,6 +73,8 @@ class MetaCache:
         async for changes in tx.items.changes(row.key, base.version):
             if not changes:
                 continue
+            if outdated := {at: meta for at, meta in changes.items() if meta and meta.features is OUTDATED}:
+                changes |= await _renew(tx, row.key, outdated)
             start = bisect_left(metas, min(changes), key=_POSITION)
             stop = bisect_left(metas, max(changes) + 1, key=_POSITION)
             merged = {meta.position: meta for meta in metas[start:stop]} | changes
@@ -84,6 +91,17 @@ class MetaCache:
 
     def forget(self, thread_key: int) -> None:
         self._snapshots.forget(thread_key)
+
+
+async def _renew(tx: Tx, thread_key: int, outdated: dict[int, StoredItemMeta]) -> dict[int, StoredItemMeta]:
+    """Work out today's features for items that an earlier release stored, a few megabytes at a time."""
+    rows, metas = await tx.items.rows_at(thread_key, list(outdated)), {}
+    while page := within_bytes(rows, _PAGE_BYTES):
+        rows = rows[len(page) :]
+        items = await tx.items.load(thread_key, [row.position for row in page])
+        fresh = (renewed(outdated[position], item, count_tokens) for position, item in items.items())
+        metas |= {meta.position: meta for meta in await anyio.to_thread.run_sync(list, fresh)}
+    return metas
 
 
 def _weight(metas: list[StoredItemMeta]) -> int:

@@ -6,7 +6,7 @@ from handoff_service.core.budget.counter import Accounting
 from handoff_service.core.budget.formula import Budget
 from handoff_service.core.handoff.delivery import DeliveryState
 from handoff_service.core.selection import Policy
-from handoff_service.core.selection.builder import SelectionReason
+from handoff_service.core.selection.picks import SelectionReason
 from handoff_service.core.thread.items import Attachment, Kind, Role, Status
 from handoff_service.core.thread.meta import Range
 from handoff_service.core.thread.model import RunStatus

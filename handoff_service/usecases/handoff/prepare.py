@@ -12,7 +12,7 @@ from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
 from handoff_service.core.handoff.render import RenderedHandoff, render_handoff
 from handoff_service.core.request.conversation import Conversation
-from handoff_service.core.selection.builder import Form, Pick
+from handoff_service.core.selection.picks import Form, Pick
 from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import Item, role_of
 from handoff_service.core.thread.model import Run
@@ -129,8 +129,8 @@ def _response(
         delta=bool(request.target.provider_thread_id),
         items=tuple(_message(request, p, items[p.meta.position], runs) for p in done.picks if p.form is Form.WHOLE),
         omitted=tuple(done.omitted),
-        previewed=tuple(pick.meta.position for pick in done.picks if pick.form is Form.PREVIEW),
-        pointed=tuple(pick.meta.position for pick in done.picks if pick.form is Form.POINTER),
+        previewed=tuple(pick.meta.position for pick in done.picks if pick.form is not Form.WHOLE),
+        pointed=tuple(done.recorded),
         never_given=tuple(inputs.coverage.never_given),
         budget=done.budget,
         warnings=(*warnings, *done.warnings),

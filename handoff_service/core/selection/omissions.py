@@ -1,0 +1,53 @@
+"""Why items were left out. It is worked out afterwards, for reports, so that selection does not pay for it."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from handoff_service.core.budget.counter import Cost, TokenCounter
+from handoff_service.core.selection.picks import Selection
+from handoff_service.core.selection.redundancy import echoes, superseded
+from handoff_service.core.thread.items import Kind
+from handoff_service.core.thread.meta import ItemMeta
+
+
+class OmissionReason(StrEnum):
+    """Why an item was not sent whole."""
+
+    DUPLICATE = "duplicate"
+    """An item that was sent says the same."""
+    SUPERSEDED = "superseded"
+    """Later work replaced it."""
+    TOO_LARGE = "too_large"
+    """It would not fit in the room even alone."""
+    SUMMARISED = "summarised"
+    """A summary that was sent retells it."""
+    NO_ROOM = "no_room"
+
+
+def omission_reasons(
+    metas: Sequence[ItemMeta],
+    selection: Selection,
+    room: Cost,
+    counter: TokenCounter,
+    summarised: Sequence[tuple[int, int]] = (),
+) -> dict[int, OmissionReason]:
+    """The first reason that holds for each item that is not sent whole, by position. The arguments are `select`'s."""
+    whole = selection.whole
+    sent = [index for index, meta in enumerate(metas) if meta.position in whole]
+    contents = {metas[index].features.content for index in sent} - {0}
+    everything = range(len(metas))
+    echoed = {echo for index in sent if metas[index].kind is Kind.PLAN for echo in echoes(metas, index, everything)}
+    stale = superseded(metas, reversed(everything))
+    ranges = [*summarised, *((0, metas[index].position) for index in sent if metas[index].kind is Kind.SUMMARY)]
+
+    def reason(index: int, meta: ItemMeta) -> OmissionReason:
+        if index in echoed or meta.features.content in contents:
+            return OmissionReason.DUPLICATE
+        if index in stale:
+            return OmissionReason.SUPERSEDED
+        if meta.chars > room.bytes or not counter.estimate(meta.size.tokens, meta.size.json_bytes).within(room):
+            return OmissionReason.TOO_LARGE
+        is_retold = any(first <= meta.position <= last for first, last in ranges)
+        return OmissionReason.SUMMARISED if is_retold else OmissionReason.NO_ROOM
+
+    return {meta.position: reason(index, meta) for index, meta in enumerate(metas) if meta.position not in whole}

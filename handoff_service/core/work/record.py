@@ -1,0 +1,247 @@
+"""Summing up a thread's facts as the lines of a record. No item's text is needed until `text` writes them out."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from handoff_service.core.thread.items import Kind
+from handoff_service.core.thread.meta import ItemMeta
+from handoff_service.core.work.facts import Outcome, Topic
+
+_FILE_TOPICS = frozenset({Topic.CREATED, Topic.WRITTEN, Topic.CHANGED, Topic.DELETED, Topic.READ})
+_CALL_TOPICS = frozenset({Topic.RUN, Topic.LOOKUP, Topic.ACTION, Topic.BRANCH})
+_NUMBER = re.compile(r"\d+")
+_OBSTACLE = re.compile(r"not permitted|denied|command not found|timed out|refused|authenticat|quota|limit", re.I)
+_MOST_NAMESAKES = 20
+_LEAST_WEIGHT = 0.1
+_SCRATCH_WEIGHT = 0.3
+_SCRATCH_FOLDERS = ("/tmp/", "/var/folders/", "/private/")
+
+
+class Section(Enum):
+    """The parts of a record, in the order in which they are shown."""
+
+    CREATED = auto()
+    CHANGED = auto()
+    DELETED = auto()
+    ROUTINES = auto()
+    FAILURES = auto()
+    VERSION_CONTROL = auto()
+    CALLS = auto()
+    READ = auto()
+
+
+class RecordLine(NamedTuple):
+    """One line of a record, about the call in `meta`. `result` holds its output, if a later call fetched that.
+
+    `key` is the path or the error, for planning only, and `fact` is a path's place among the item's facts. `later` is
+    the position at which a failed call worked, or at which a `similar` one did. `uncommitted` marks a file that was
+    changed after the last commit.
+    """
+
+    section: Section
+    meta: ItemMeta
+    result: ItemMeta
+    key: str = ""
+    fact: int = 0
+    times: int = 1
+    later: int = 0
+    similar: bool = False
+    uncommitted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class WorkRecord:
+    """The record of the items from `first` to `last`. `lines` come most important first.
+
+    The whole record has `total` lines, of which the first `notable` are worth room in a view.
+    """
+
+    lines: Sequence[RecordLine] = ()
+    total: int = 0
+    notable: int = 0
+    first: int = 0
+    last: int = 0
+
+    @property
+    def positions(self) -> list[int]:
+        """The items that `record_text` needs."""
+        return sorted({meta.position for line in self.lines for meta in (line.meta, line.result)})
+
+
+def work_record(metas: Sequence[ItemMeta]) -> WorkRecord:
+    """The whole record of `metas`, which are in thread order."""
+    tally = _Tally()
+    for meta in metas:
+        if facts := meta.features.facts:
+            tally.add(meta, facts.split("\n"))
+    ranked = sorted(tally.weighed_lines(), key=lambda pair: -pair[0])
+    if not ranked:
+        return WorkRecord()
+    notable = sum(weight > _LEAST_WEIGHT for weight, _ in ranked)
+    return WorkRecord([line for _, line in ranked], len(ranked), notable, metas[0].position, metas[-1].position)
+
+
+@dataclass(slots=True)
+class _Call:
+    """A call with its facts. `keys` are those of the programs or the tool that it ran."""
+
+    meta: ItemMeta
+    result: ItemMeta
+    keys: list[str]
+    topics: str
+    error: str
+
+
+class _Tally:
+    """Collects the facts of items, oldest first, and then gives the lines that they add up to."""
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._files: dict[str, tuple[Section, ItemMeta, int]] = {}
+        self._paths: dict[str, str] = {}
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._running: dict[str, _Call] = {}
+
+    def add(self, meta: ItemMeta, facts: list[str]) -> None:
+        call = _Call(meta, meta, [], "", "")
+        for number, fact in enumerate(facts):
+            topic, key = fact[0], fact[1:]
+            if topic in _FILE_TOPICS:
+                self._touch(self._paths.get(key) or self._same_file(key), topic, meta, number)
+                continue
+            call.topics += topic
+            if topic in _CALL_TOPICS:
+                call.keys.append(key)
+            elif topic == Topic.ERROR:
+                call.error = key
+            elif topic == Topic.STARTED and call.keys:
+                self._running[key] = call
+            elif topic == Topic.POLL and (started := self._running.get(key) or self._running.pop("", None)):
+                self._running[key] = started
+                if call.error or not started.error:
+                    started.result, started.error = meta, call.error
+                return
+        if call.keys or call.topics[:1] == Topic.ERROR:
+            self._calls.append(call)
+
+    def weighed_lines(self) -> Iterator[tuple[float, RecordLine]]:
+        """Each line with its importance. That falls within a section, so that a short record has some of each."""
+        yield from self._file_lines()
+        yield from self._failure_lines()
+        yield from self._call_lines()
+
+    def _same_file(self, path: str) -> str:
+        """The first spelling of `path`: one file is named by relative and by absolute paths."""
+        plain = "/" + path.replace("\\", "/").removeprefix("./").lstrip("/")
+        namesakes = self._by_name[plain.rpartition("/")[2]]
+        is_relative = path[:1] not in "/~" and path[1:2] != ":"
+        for other in namesakes[: -_MOST_NAMESAKES - 1 : -1]:
+            if (is_relative and other.endswith(plain)) or (other[0] != "/" and plain.endswith(f"/{other}")):
+                break
+        else:
+            other = plain[1:] if is_relative else plain
+            namesakes.append(other)
+        self._paths[path] = other
+        return other
+
+    def _touch(self, path: str, topic: str, meta: ItemMeta, fact: int) -> None:
+        before = self._files[path][0] if path in self._files else None
+        if topic == Topic.READ:
+            if before not in (None, Section.READ):
+                return
+            section = Section.READ
+        elif topic == Topic.DELETED:
+            section = Section.DELETED
+        else:
+            is_new = topic != Topic.CHANGED and before is None
+            section = Section.CREATED if is_new or before is Section.CREATED else Section.CHANGED
+        self._files.pop(path, None)
+        self._files[path] = (section, meta, fact)
+
+    def _file_lines(self) -> Iterator[tuple[float, RecordLine]]:
+        commits = (call for call in reversed(self._calls) if Topic.COMMIT in call.topics and _worked(call))
+        committed = next((call.meta.position for call in commits), 0)
+        changed = read = 0
+        for path, (section, meta, fact) in reversed(self._files.items()):
+            if section is Section.READ:
+                weight, read = _falling(0.3, read, 8), read + 1
+            else:
+                weight, changed = _falling(1.0, changed, 30), changed + 1
+            uncommitted = section is not Section.READ and 0 < committed < meta.position
+            line = RecordLine(section, meta, meta, path, fact, uncommitted=uncommitted)
+            yield weight * (_SCRATCH_WEIGHT if path.startswith(_SCRATCH_FOLDERS) else 1), line
+
+    def _failure_lines(self) -> Iterator[tuple[float, RecordLine]]:
+        """One for each distinct error, at its last occurrence.
+
+        What counts is what may happen again: an error that stands, that recurs or that lies in the surroundings. A slip
+        that was mended, or a failed edit or look, is seldom worth knowing of.
+        """
+        worked: dict[str, int] = {}
+        lines: dict[tuple[str, str], RecordLine] = {}
+        for call in reversed(self._calls):
+            key = call.keys[-1] if call.keys else ""
+            name, outcome = key.partition("\t")[0], call.result.features.outcome
+            if outcome == Outcome.OK:
+                worked[key] = worked[name] = call.meta.position
+            elif outcome != Outcome.UNFINISHED:
+                identity = (_NUMBER.sub("", call.error), name if call.error else key)
+                if line := lines.get(identity):
+                    lines[identity] = line._replace(times=line.times + 1)
+                else:
+                    later = worked.get(key) or worked.get(name, 0)
+                    lines[identity] = RecordLine(
+                        Section.FAILURES, call.meta, call.result, call.error, 0, 1, later, key not in worked
+                    )
+        ranks: Counter[float] = Counter()
+        for (_, name), line in lines.items():
+            if (_OBSTACLE.search(line.key) and name) or (not line.later and (name or line.meta.kind is Kind.ERROR)):
+                weight = 1.1
+            else:
+                weight = 0.15 if not name else 0.9 if line.times > 1 or line.similar else 0.6
+            yield _falling(weight, ranks[weight], 6), line
+            ranks[weight] += 1
+
+    def _call_lines(self) -> Iterator[tuple[float, RecordLine]]:
+        """The last run of each program or tool that is used again and again, and the calls that changed something."""
+        names = [[key.partition("\t")[0] for key in call.keys] for call in self._calls]
+        uses = Counter(name for some in names for name in set(some))
+        listed: set[str] = set()
+        ranks: Counter[object] = Counter()
+        for call, own in zip(reversed(self._calls), reversed(names), strict=True):
+            regular = [uses[name] for name in own if uses[name] > 1 and name not in listed]
+            is_routine = Topic.RUN in call.topics or Topic.LOOKUP in call.topics
+            if regular and is_routine and call.result.features.outcome != Outcome.REFUSED:
+                listed.update(own)
+                times = max(regular)
+                weight = (0.4 if Topic.LOOKUP in call.topics else 1.2) * times / (times + 1.5)
+                line = RecordLine(Section.ROUTINES, call.meta, call.result, times=times)
+                yield _falling(weight, ranks[Section.ROUTINES], 15), line
+                ranks[Section.ROUTINES] += 1
+            elif own and _worked(call) and listed.isdisjoint(call.keys) and not _is_version_control(call):
+                listed.update(call.keys)
+                is_action = Topic.ACTION in call.topics
+                weight = 0.9 if is_action else 0.1 if uses[own[-1]] > 1 else 0.35
+                yield _falling(weight, ranks[weight], 10), RecordLine(Section.CALLS, call.meta, call.result)
+                ranks[weight] += 1
+            if _is_version_control(call) and _worked(call):
+                kind = Topic.BRANCH in call.topics
+                yield _falling(0.95, ranks[kind], 5), RecordLine(Section.VERSION_CONTROL, call.meta, call.result)
+                ranks[kind] += 1
+
+
+def _worked(call: _Call) -> bool:
+    return call.result.features.outcome == Outcome.OK
+
+
+def _is_version_control(call: _Call) -> bool:
+    return Topic.COMMIT in call.topics or Topic.BRANCH in call.topics
+
+
+def _falling(weight: float, rank: int, half: int) -> float:
+    """`weight` for the first of its kind, and half of it for the one at rank `half`."""
+    return weight * half / (half + rank)
