@@ -21,9 +21,12 @@ THREAD_ID = "local"
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
-def read_history(history: object) -> tuple[list[Item], LogInfo]:
-    """The items of a message list, a request body or the path of a log."""
-    log = read_file(Path(history)) if isinstance(history, str | os.PathLike) else read_value(history)
+def read_history(history: object, *, templates: bool = True) -> tuple[list[Item], LogInfo]:
+    """The items of a message list, a request body or the path of a log. Only a context needs `templates`."""
+    if isinstance(history, str | os.PathLike):
+        log = read_file(Path(history))
+    else:
+        log = read_value(history, templates=templates)
     return [event for event in log.events if isinstance(event, Item)], log.info
 
 

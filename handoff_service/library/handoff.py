@@ -73,7 +73,7 @@ def hand_off(
     check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
     target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"), cache_marks=cache_marks)
-    said, info = read_history(history)
+    said, info = read_history(history, templates=False)
     items = [found.item for found in Unnester().all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()
     resolved = read_target(target, tool_definitions, own_tools, tokenizer, choice(Accounting, accounting, "accounting"))

@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -273,6 +274,19 @@ def test_unknown_fields_come_back_wherever_they_are(sample, data):
     before = copy.deepcopy(body)
     made = fit(body, model=body["model"], to=to)
     assert (made.payload, made.not_carried, body) == (conversation(body), (), before)
+
+
+@samples
+def test_messages_of_one_shape_keep_their_own_content(to, body):
+    key = key_of(body)
+    again = re.sub(
+        r'"(text|id|\w+_id|toolUseId|encrypted_content|signature)": "(?=\w)', r"\g<0>x", json.dumps(body[key])
+    )
+    again = [it for it in json.loads(again) if it.get("role") not in ("system", "developer")]
+    between = [assistant([{"text": "So."}])] if to == "bedrock" else []
+    twice = body | {key: [*body[key], *between, *again]}
+    twice = json.loads(json.dumps(twice).replace('"cache_control"', '"x_mark"').replace('"cachePoint"', '"x_point"'))
+    assert fit(twice, model=body.get("model", MODELS[to]), to=to).payload[key] == twice[key]
 
 
 @pytest.mark.parametrize(

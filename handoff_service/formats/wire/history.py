@@ -37,9 +37,9 @@ def recognises(record: Record) -> bool:
     return is_prompt or any(reader.recognises(record) for reader in READERS)
 
 
-def message_reader(out: Transcript, format: str, *, is_response: bool = False) -> Messages:
+def message_reader(out: Transcript, format: str, *, is_response: bool = False, templates: bool = True) -> Messages:
     """A reader of messages in any shape. `format` is the one that the body which holds them seems to be in."""
-    return Messages(out, READERS, Recorder(out, _SPELLS, format, drop_nulls=is_response))
+    return Messages(out, READERS, Recorder(out, _SPELLS, format, is_response, templates))
 
 
 def read_content(out: Transcript, kind: Kind, content: object) -> None:
@@ -47,10 +47,13 @@ def read_content(out: Transcript, kind: Kind, content: object) -> None:
     Content(out, kind, _BLOCK_READERS, set()).read(content)
 
 
-def read_value(history: object, limits: Limits = DEFAULT_LIMITS) -> Log:
-    """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON."""
+def read_value(history: object, limits: Limits = DEFAULT_LIMITS, *, templates: bool = True) -> Log:
+    """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON.
+
+    Without `templates` it is quicker, and the messages cannot be replayed as they were.
+    """
     body, key, records = _split(history)
-    messages = _begin(body, key, limits)
+    messages = _begin(body, key, limits, templates)
     out = messages.out
     read_all(messages, records)
     limits.check("log_bytes", out.chars, "the history's size")
@@ -101,10 +104,10 @@ def _contents(value: object) -> Sequence[object]:
     return [{"role": "user", "parts": contents}] if is_bare else contents
 
 
-def _begin(body: Record, key: str, limits: Limits) -> Messages:
+def _begin(body: Record, key: str, limits: Limits, templates: bool = True) -> Messages:
     """A reader that has taken in what a request body holds beside its messages."""
     info = LogInfo("", model=label(first(body, "model", "modelId")))
-    messages = message_reader(Transcript(info, limits), _format(set(), body, key))
+    messages = message_reader(Transcript(info, limits), _format(set(), body, key), templates=templates)
     settings = {**section(body.get("config")), **body}
     info.tools = read_tools(first(settings, *_TOOL_KEYS), info.skipped, limits)
     if system_key := next((name for name in _SYSTEM_KEYS if settings.get(name) is not None), None):

@@ -89,7 +89,8 @@ def spells(message: Record, in_own_body: bool) -> bool:
     if content is None:
         return role == "assistant" and any(map(message.get, ("tool_calls", "refusal", "audio")))
     if role == "tool":
-        return isinstance(content, str) or all_blocks(content, lambda kind, _: kind == "text")
+        is_text = isinstance(content, str) or all_blocks(content, lambda kind, _: kind == "text")
+        return is_text and "tool_call_id" in message
     return isinstance(content, str) or all_blocks(content, _is_part)
 
 

@@ -6,7 +6,7 @@ goes: nowhere special if absent, else one of the values of `Place`.
 
 import json
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -18,6 +18,7 @@ from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Origina
 from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
 from handoff_service.formats.parsing.values import Malformed, Record, label
 from handoff_service.formats.wire.common.turns import Json
+from handoff_service.formats.wire.originals.outline import is_general, outline
 from handoff_service.formats.wire.originals.template import Cutter, Unfit
 
 Spells = Callable[[Record, bool], bool]
@@ -30,6 +31,8 @@ _BLOCK_ALLOWANCE = 160
 _MESSAGES = (Kind.USER_MESSAGE, Kind.ASSISTANT_MESSAGE, Kind.SYSTEM_MESSAGE)
 _NO_ITEM = Item(Kind.USER_MESSAGE)
 _MOST_WAITING = 16
+_MOST_KNOWN = 256
+_usual_pair = lru_cache(maxsize=256)(Original.then)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -55,7 +58,10 @@ class _Part:
 
 def keep(item: Item, original: Original) -> None:
     """Set on an item that is still being read, and so is no one else's yet."""
-    object.__setattr__(item, "original", item.original.then(original) if item.original else original)
+    if earlier := item.original:
+        is_usual = not (earlier.extras or original.extras or earlier.extra_chars or original.extra_chars)
+        original = _usual_pair(earlier, original) if is_usual else earlier.then(original)
+    object.__setattr__(item, "original", original)
 
 
 @lru_cache(maxsize=256)
@@ -69,13 +75,17 @@ class Recorder:
     """Watches messages being read into `out`, and gives their items originals.
 
     `own` is the format of the body or response that holds them, if that is known. A response has nulls that a request
-    would not, so `drop_nulls` leaves those out.
+    would not, so `drop_nulls` leaves those out. Without `templates`, an original only names its extras.
     """
 
-    def __init__(self, out: Transcript, spells: Mapping[str, Spells], own: str = "", drop_nulls: bool = False) -> None:
+    def __init__(
+        self, out: Transcript, spells: Mapping[str, Spells], own: str, drop_nulls: bool, templates: bool
+    ) -> None:
         self.results = 0  # read since the last message of another kind
         self.waiting: list[Original] = []  # of messages that made no item
         self._out, self._spells, self._own, self._drop_nulls = out, spells, own, drop_nulls
+        self._templates = templates
+        self._known: dict[Hashable, list[Original]] = {}  # by outline
         self.plain_formats = self.formats_of({"role": "user", "content": "text"})
 
     def formats_of(self, message: Record) -> tuple[str, ...]:
@@ -87,7 +97,7 @@ class Recorder:
             return
         try:
             if trace.touches:
-                self._keep(self._parts(message, trace), self.formats_of(message))
+                self._record(message, trace)
             elif len(self.waiting) < _MOST_WAITING and (formats := self.formats_of(message)):
                 self._wait(message, formats, Place.BEFORE, trace)
         except (Unfit, Malformed, ValueError):
@@ -106,6 +116,26 @@ class Recorder:
             self._wait(fields, formats, Place.BODY, Trace())
         except (Unfit, ValueError):
             self._out.info.skip(f"malformed {next(iter(fields))}")
+
+    def _record(self, message: Record, trace: Trace) -> None:
+        touches, shape = trace.touches, outline(message)
+        key = (shape, self.results, len(touches))
+        if originals := shape and self._known.get(key):
+            items = [touch.item for touch in touches]
+        else:
+            parts = self._parts(message, trace)
+            items, originals = [it.touch.item for it in parts], self._originals(parts, self.formats_of(message))
+            if shape and len(parts) == len(touches) and len(self._known) < _MOST_KNOWN:
+                holes = [hole for part in parts for hole in part.cutter.holes]
+                if not self._templates or (is_general(shape, holes) and all(it.formats for it in originals)):
+                    self._known[key] = originals
+        if self.waiting:
+            for earlier in () if touches[0].is_result else self.waiting:
+                keep(items[0], earlier)
+            self.waiting = []
+        for item, original in zip(items, originals, strict=True):
+            keep(item, original)
+        self.results = self.results + len(touches) if touches[-1].is_result else 0
 
     def _wait(self, message: Record, formats: tuple[str, ...], place: Place, trace: Trace) -> None:
         part = self._part(Touch(_NO_ITEM, False))
@@ -133,8 +163,7 @@ class Recorder:
             parts[0].cutter.note(name)
         return parts
 
-    def _keep(self, parts: list[_Part], formats: tuple[str, ...]) -> None:
-        waiting, self.waiting = self.waiting, []
+    def _originals(self, parts: list[_Part], formats: tuple[str, ...]) -> list[Original]:
         is_reply = any(not it.touch.is_result and it.touch.item.kind is not Kind.USER_MESSAGE for it in parts)
         if any(it.touch.is_result and (is_reply or not _is_paired(it)) for it in parts):
             formats = ()
@@ -142,22 +171,18 @@ class Recorder:
         originals = []
         for number, part in enumerate(parts):
             if part.touch.is_result:
-                placed: Json = {"as": Place.RESULT} | ({"rank": self.results} if self.results else {})
-                self.results += 1
+                rank = self.results + number
+                placed: Json = {"as": Place.RESULT} | ({"rank": rank} if rank else {})
             else:
                 placed = ({"as": Place.JOINED} if number else {}) | ({"at": part.at} if has_hosted else {})
-                self.results = 0
             originals.append(self._original(part, formats, placed))
-        for earlier in () if parts[0].touch.is_result else waiting:
-            keep(parts[0].touch.item, earlier)
-        for part, original in zip(parts, originals, strict=True):
-            keep(part.touch.item, original)
+        return originals
 
     def _original(self, part: _Part, formats: tuple[str, ...], placed: Json) -> Original:
         if part.hosted:
             part.cutter.extras = {SERVER_TOOLS: None}
         written = well_formed(_encode({"message": part.message, **placed}))
-        is_whole = formats and part.cutter.has_all_files and len(written) <= MIB
+        is_whole = self._templates and formats and part.cutter.has_all_files and len(written) <= MIB
         original = Original(
             formats=formats if is_whole else (),
             parts=(written,) if is_whole else (),

@@ -46,7 +46,7 @@ class Unfit(Exception):
 class Cutter:
     """Makes templates of the pieces of one message that belong to `item`, which must be given in their order.
 
-    `extras` collects the names of the fields that only the template holds, and `holes` those of the holes.
+    `extras` collects the names of the fields that only the template holds, and `holes` the kinds of hole made.
     """
 
     def __init__(self, item: Item, limits: Limits, drop_nulls: bool) -> None:
@@ -132,6 +132,8 @@ class Cutter:
         if depth > 5 or not (depth or key) or not self._whole[self._at : self._at + 2].lstrip().startswith(("{", "[")):
             return None
         hole = self._slice(to_json(value, self._limits)) if key in ("json", "response") or not self._files else None
+        if hole:
+            self.holes[-1] = "json"
         return hole and hole | {"json": True}
 
     def _slice(self, value: str) -> Json | None:
@@ -144,7 +146,8 @@ class Cutter:
             start = self._at + len(separator)
             if whole.startswith(separator, self._at) and whole.startswith(value, start):
                 self._at = start + len(value)
-                return self._hole(self._field) | {"slice": [start, self._at, len(whole)]}
+                self.holes.append("slice")
+                return {HOLE: self._field, "slice": [start, self._at, len(whole)]}
         return None
 
     def _file(self, value: str) -> Json | None:
