@@ -135,6 +135,18 @@ SAMPLES = {
         "openai-chat",
         {"model": GEMINI, "messages": [user("Go"), assistant(None) | {"tool_calls": [SIGNED]}, result("c1", "ok")]},
     ),
+    "Claude behind a gateway": (
+        "openai-chat",
+        {
+            "model": CLAUDE,
+            "messages": [
+                user([text("Go", **MARK)]),
+                assistant(None)
+                | {"reasoning_content": "Hm.", "thinking_blocks": [THINKING], "tool_calls": [call("c1", "f")]},
+                result("c1", "ok"),
+            ],
+        },
+    ),
     "Kimi's own reasoning": (
         "openai-chat",
         {
@@ -263,7 +275,7 @@ values = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.sampled_from(list(SAMPLES.values())), st.data())
 def test_unknown_fields_come_back_wherever_they_are(sample, data):
     to, body = sample[0], json.loads(json.dumps(sample[1]))

@@ -55,7 +55,7 @@ def renderer(format: str, profile: ModelProfile, cache_marks: bool = False) -> R
 
 def issued_by(rules: Rules, state: ProviderState) -> bool:
     """Whether provider state is the target's own, in a form that it can be sent."""
-    if state.format != rules.format and not (state.format == "gemini" and rules.gemini_signature):
+    if state.format != rules.format and state.format not in rules.foreign_state:
         return False
     return parse_name(state.model).base == parse_name(rules.model).base if state.model else rules.issues_unnamed_state
 

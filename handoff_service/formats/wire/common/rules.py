@@ -67,6 +67,7 @@ class Rules:
     manual_thinking: bool = False
     # Whether state stored without a model's name is taken to be this target's, and how it spells Gemini's signatures.
     issues_unnamed_state: bool = False
+    foreign_state: tuple[str, ...] = ()  # other formats whose state it may be sent inside its own messages
     gemini_signature: Callable[[Any], dict[str, Any]] | None = None
     unsigned_call: Mapping[str, Any] = field(default_factory=dict)
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)

@@ -32,8 +32,19 @@ MODEL_RULES: dict[str, dict[str, Any]] = {
     # With thinking on, these refuse a call whose reasoning is missing or empty.
     "deepseek": _NEEDS_REASONING,
     "kimi": _NEEDS_REASONING,
-    # Gateways such as OpenRouter and LiteLLM pass Claude's marks on.
-    "claude": CLAUDE | {"cache_mark": "cache_control", "needs_cache_marks": True, "issues_unnamed_state": True},
-    "gemini": {"unsigned_call": _signed(SKIP_SIGNATURE), "gemini_signature": _signed, "issues_unnamed_state": True},
+    # Gateways such as OpenRouter and LiteLLM pass Claude's marks and thinking blocks on.
+    "claude": CLAUDE
+    | {
+        "cache_mark": "cache_control",
+        "needs_cache_marks": True,
+        "foreign_state": ("anthropic",),
+        "issues_unnamed_state": True,
+    },
+    "gemini": {
+        "unsigned_call": _signed(SKIP_SIGNATURE),
+        "gemini_signature": _signed,
+        "foreign_state": ("gemini",),
+        "issues_unnamed_state": True,
+    },
     "mistral": MISTRAL,
 }
