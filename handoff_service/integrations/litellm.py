@@ -28,7 +28,7 @@ def _chat_outputs(message: Any, outputs: Outputs) -> Any:
 def _anthropic_outputs(message: Any, outputs: Outputs) -> Any:
     fields, blocks = mapping(message), []
     for block in fields["content"]:
-        call_id = section(block).get("tool_use_id")
+        call_id = label(section(block).get("tool_use_id"))
         if call_id not in outputs or block["type"] != "tool_result":
             blocks.append(block)
         elif output := outputs[call_id]:
