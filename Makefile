@@ -46,7 +46,7 @@ benchmark: .venv/.benchmarks  ## Measure selection and speed beside the peers, o
 	$(PIP) -e .
 	touch $@
 
-.venv/.dev: requirements/dev.txt pyproject.toml clients/python/pyproject.toml
+.venv/.dev: requirements/dev.txt requirements/litellm_proxy.txt pyproject.toml clients/python/pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(PIP) -r $<
 	touch $@ .venv/.core
