@@ -18,7 +18,7 @@ from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sizes import check_size
 from handoff_service.rpc.status import to_status
 from handoff_service.usecases.common.access import authenticate
-from handoff_service.usecases.common.service import Caller, Service
+from handoff_service.usecases.common.service import Caller, Service, small_call
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,8 @@ def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
     """Requests arrive as bytes, so that none is parsed for a caller without a key."""
 
     async def unary(caller: Caller, request: Any, context: Any) -> Message:
-        response = await dispatch.call(service, caller, method, request)
+        with small_call():
+            response = await dispatch.call(service, caller, method, request)
         if metrics:
             metrics.answered(method.name, caller, request, response)
         return response

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, missing_extra
-from handoff_service.store import leases
+from handoff_service.store import bulk, leases
 from handoff_service.store.blobs import Blobs
 from handoff_service.store.claims import Claims, abandoned
 from handoff_service.store.database import Access, Database, Transaction
@@ -67,6 +67,7 @@ class Store:
     @asynccontextmanager
     async def long_read(self, access: Access) -> AsyncIterator[Tx]:
         """A snapshot from the share of the readers that `SEARCH` or `EXPORT` has."""
+        bulk.demote()
         async with self.database.connect(access) as connection:
             yield Tx(connection)
 

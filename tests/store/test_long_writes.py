@@ -175,6 +175,7 @@ async def test_an_import_into_an_unknown_thread_is_refused_before_the_log_has_ar
 async def test_bulk_work_takes_turns(monkeypatch):
     monkeypatch.setattr(bulk, "_LONGEST_WAIT_SECONDS", 60)
     monkeypatch.setattr(bulk, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(bulk, "_SLICE_SECONDS", 0)
     order, busy = [], threading.Lock()
 
     def work(name):
@@ -187,3 +188,20 @@ async def test_bulk_work_takes_turns(monkeypatch):
 
     await asyncio.gather(bulk.run(work, "a"), bulk.run(work, "b"))
     assert len(order) < 10_000
+
+
+async def test_bulk_work_gives_way_to_a_small_call_but_not_to_its_own(monkeypatch):
+    for name, seconds in (("_SLICE_SECONDS", 0), ("_GIVING_WAY_SECONDS", 600), ("_SMALL_SECONDS", 600)):
+        monkeypatch.setattr(bulk, name, seconds)
+    begun = asyncio.Event()
+
+    async def other_call():
+        await begun.wait()
+        await bulk.run(bulk.pause)
+
+    working = asyncio.create_task(other_call())
+    with anyio.fail_after(60), bulk.small_call():
+        begun.set()
+        assert not (await asyncio.wait([working], timeout=0.05))[0]
+        await bulk.run(bulk.pause)
+        await working

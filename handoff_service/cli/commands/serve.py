@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import signal
 from dataclasses import replace
@@ -39,6 +40,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     )
     listen_address(settings.listen, settings)  # refuse before a database is made
     async with open_service(settings, background=True) as service, serving(service) as address:
+        gc.freeze()  # a full collection stops every call, so keep the loaded code out of it
         stop = _stop_on_signal()
         guards = {"keys": settings.require_keys, "tls": settings.tls.serves}
         logger.info(f"listening on {address}", extra={"address": address, **guards})

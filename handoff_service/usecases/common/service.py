@@ -13,6 +13,7 @@ from handoff_service.core.read.readable import Readable
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.terms import forget_words
 from handoff_service.store import Store, open_store
+from handoff_service.store.bulk import small_call as small_call
 from handoff_service.usecases.common.cache import MetaCache, ThreadCache
 from handoff_service.usecases.common.jobs import Jobs
 from handoff_service.usecases.common.rates import Rates

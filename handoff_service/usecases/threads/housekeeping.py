@@ -15,7 +15,7 @@ from handoff_service.usecases.summaries.retention import apply_retention_everywh
 TIDY_SECONDS = 1.0
 RETENTION_SECONDS = 600.0
 
-_WORDS_SECONDS = 60.0
+_WORDS_SECONDS = 600.0
 _SCRUB_SECONDS = 0.2
 _IDLE_PER_BUSY_SECOND = 10
 
