@@ -69,6 +69,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tool-definitions", type=Path, metavar="FILE", help="the target's tools, as JSON")
     parser.add_argument("--read-tools", action="store_true", help="add thread_read and thread_search to them")
     parser.add_argument("--cache-marks", action="store_true", help="ask Claude or Nova to cache the request")
+    parser.add_argument("--omit-attachments", action="store_true", help="only name the history's images and documents")
 
 
 def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
@@ -81,6 +82,7 @@ def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
         tool_definitions_json=arguments.tool_definitions and json_text(arguments.tool_definitions),
         include_read_tools=arguments.read_tools,
         cache_marks=arguments.cache_marks,
+        omit_attachments=arguments.omit_attachments,
     )
 
 

@@ -27,8 +27,9 @@ from handoff_service.core.context.planner import (
     warnings_of,
 )
 from handoff_service.core.context.point import CompactionPoint
-from handoff_service.core.context.render import render_context
+from handoff_service.core.context.render import render_context, with_bytes
 from handoff_service.core.context.schedule import marks
+from handoff_service.core.request.attachments import unloaded_hashes
 from handoff_service.core.request.new_turn import last_said, new_turn, unanswered_request
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.text import well_formed
@@ -37,6 +38,7 @@ from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, read_history, read_target
 from handoff_service.library.read_back import ReadBack
 from handoff_service.library.recent import MeasuredHistory, history_key, recall, remember
+from handoff_service.library.spill import Spill
 from handoff_service.usecases.common.counts import RememberedCounts
 from handoff_service.usecases.common.target import Target, log_warnings
 
@@ -79,22 +81,25 @@ def fit(
     tokenizer: str | os.PathLike[str] | None = None,
     read_tools: bool = False,
     cache_marks: bool = False,
+    omit_attachments: bool = False,
 ) -> FittedContext:
     """The next request of a conversation, within the window of `model` and in the format `to`.
 
     `history` is a message list, a request body or the path of a log. Up to 80% of the window it comes back untouched.
     A longer one is shortened at its start, in a way that stays the same from turn to turn until the next cut. With
     `read_tools`, a shortened request offers `thread_read` and `thread_search`, whose calls the result's `answer` takes.
-    With `cache_marks`, a model that caches only on request is asked to. Raises `HandoffError`.
+    With `cache_marks`, a model that caches only on request is asked to. With `omit_attachments`, only the new
+    turn's images and documents are sent. Raises `HandoffError`.
     """
     check_counts(context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
-    items, info = read_history(history)
+    spill = Spill()
+    items, info = read_history(history, spill)
     items += _added_turn(items, well_formed(user_text or ""))
-    given = Target(model, to, template=template, cache_marks=cache_marks)
+    given = Target(model, to, template=template, cache_marks=cache_marks, omit_attachments=omit_attachments)
     target = read_target(given, tool_definitions, info.tools, tokenizer)
     options = ContextOptions(ContextSettings().trigger_share, context_window or 0, None, max_output_tokens or 0)
-    key = history_key(items, model, to, template, tokenizer, options, target.tools, read_tools)
+    key = history_key(items, model, to, template, tokenizer, options, target.tools, read_tools, omit_attachments)
     measured = recall(key, items)
     counts = RememberedCounts(measured.counts)
     target = replace(target, counter=counts.counter(target.profile))
@@ -112,6 +117,8 @@ def fit(
                 fitting.target = replace(offered, counter=target.counter)
             inputs, planned = fitting.shortened()
         remember(key, replace(fitting.history, counts=counts.used))
+    if hashes := unloaded_hashes(planned.request.conversation.steps):
+        planned = planned._replace(request=with_bytes(inputs, planned.request, spill.read(hashes)))
     cut, bounds, estimate = planned.cut, inputs.bounds, planned.request.estimate
     left_out = {position for part in cut.omitted for position in range(part.first, part.last + 1)}
     positions = sorted(left_out.union(planned.request.shortened))

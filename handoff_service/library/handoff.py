@@ -21,12 +21,12 @@ from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.core.thread.unnest import Unnester
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, choice, read_history, read_target
 from handoff_service.library.read_back import ReadBack
+from handoff_service.library.spill import Spill
 from handoff_service.models.tokens import count_tokens
 from handoff_service.usecases.common.target import (
     Target,
     ToolMode,
     log_warnings,
-    with_sizes,
 )
 
 
@@ -62,18 +62,20 @@ def hand_off(
     template: str = "",
     tokenizer: str | os.PathLike[str] | None = None,
     cache_marks: bool = False,
+    omit_attachments: bool = False,
 ) -> Handoff:
     """Fit `history` (a message list, a request body or the path of a log) to `model`, in the format `to`.
 
     Without `user_text`, a user message that ends the history is the new turn, and otherwise the target is asked to
     carry on. A `token_cap` of None sends all that fits. With `tools="native"`, a request body's own tool definitions
     serve unless `tool_definitions` is given. With `cache_marks`, a model that caches only on request is asked to.
-    Raises `HandoffError`.
+    With `omit_attachments`, only the new turn's images and documents are sent. Raises `HandoffError`.
     """
     check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
     target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"), cache_marks=cache_marks)
-    said, info = read_history(history, templates=False)
+    target, spill = replace(target, omit_attachments=omit_attachments), Spill()
+    said, info = read_history(history, spill, templates=False)
     items = [found.item for found in Unnester().all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()
     resolved = read_target(target, tool_definitions, own_tools, tokenizer, choice(Accounting, accounting, "accounting"))
@@ -88,14 +90,15 @@ def hand_off(
         target=resolved,
         metas=metas,
         system=system_prompt(items[meta.position - 1] for meta in system),
-        turn=turn and with_sizes(turn),
+        turn=turn and spill.fill(turn),
         caps=Caps(token_cap, context_window, max_output_tokens=max_output_tokens),
         coverage=Coverage(THREAD_ID, read_tool=resolved.read_tool, search_tool=resolved.search_tool),
         policy=choice(Policy, policy, "policy"),
         private_items=sum(item.kind in PRIVATE_KINDS for item in items),
     )
     plan = plan_handoff(inputs)
-    done = render_handoff(inputs, plan, {position: items[position - 1] for position in plan.positions})
+    chosen = plan.attachments.applied({position: items[position - 1] for position in plan.positions})
+    done = render_handoff(inputs, plan, {position: spill.fill(item) for position, item in chosen.items()})
     whole = {pick.meta.position: pick.why for pick in done.picks if pick.form is Form.WHOLE}
     return Handoff(
         payload=done.payload,

@@ -16,7 +16,6 @@ from handoff_service.core.limits import MIB
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.meta import LiveItemMeta
 from handoff_service.models.tokens import count_tokens
-from handoff_service.usecases.common.target import with_sizes
 
 _CAPACITY = 64 * MIB
 _ITEM_BYTES = 1_500
@@ -40,10 +39,7 @@ class MeasuredHistory:
     def continued(self, as_read: Sequence[Item]) -> "MeasuredHistory":
         """For another history, keeping what holds for the items that both start with."""
         same = sum(takewhile(bool, map(eq, self.as_read, as_read)))
-        new = [
-            replace(with_sizes(it) if it.attachments else it, position=n)
-            for n, it in enumerate(as_read[same:], same + 1)
-        ]
+        new = [replace(it, position=n) for n, it in enumerate(as_read[same:], same + 1)]
         return MeasuredHistory(
             as_read,
             [*self.items[:same], *new],

@@ -178,4 +178,4 @@ def test_a_text_file_is_sent_and_priced_as_text():
 def test_a_native_result_that_is_only_an_image_says_so():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
     done = hand_off([said("user", "Look."), *called("screenshot", {}, [image])], tools="native", **GPT)
-    assert done.payload["messages"][-1]["content"] == "[attachment, not replayed: image/png]"
+    assert done.payload["messages"][-2]["content"] == "[attachment, in the next user message: unnamed (image/png)]"

@@ -87,7 +87,7 @@ async def _ask(
             if verdict.switch:
                 stated = verdict.HasField("retry_after_seconds")
                 return Skipped(target, failure, verdict.retry_after_seconds if stated else None)
-            context = await report_overflow(wire, context, failure) if verdict.overflow else None
+            context = await report_overflow(wire, context, failure)
     except StateError as error:
         if error.reason not in _DOES_NOT_FIT:
             raise

@@ -63,7 +63,7 @@ async def report_usage(
 async def report_overflow(
     wire: Wire, context: Context, error: BaseException | str, status: int | None = None, *, request_id: str = ""
 ) -> Context | None:
-    """A smaller request to send in place of `context`, or None if the provider's `error` is not an overflow."""
+    """A smaller request to send in place of `context`, or None if the provider's `error` is not about its size."""
     request = build(
         pb.ReportOverflowRequest,
         request=context.request,

@@ -49,7 +49,7 @@ export function completionCalls(wire: Wire) {
         }
         const verdict = await calls.classifyError({ error }, options);
         if (verdict.switch) return { error, retryAfterSeconds: verdict.retryAfterSeconds };
-        context = verdict.overflow ? await calls.reportOverflow({ context, error }, options) : undefined;
+        context = await calls.reportOverflow({ context, error }, options);
       }
     } catch (ours) {
       if (!(ours instanceof HandoffError && DOES_NOT_FIT.includes(ours.reason))) throw ours;

@@ -121,7 +121,7 @@ async def _overflow(arguments: argparse.Namespace, settings: Settings) -> None:
         )
         response = await backend.call("ReportOverflow", request)
     verdict = response.verdict
-    if not verdict.overflow:
+    if not response.HasField("context"):
         kinds = {"a rate limit": verdict.rate_limit, "a cut-off tool call": verdict.truncated_tool_call}
         kind = next((name for name in kinds if kinds[name]), "some other error")
         raise invalid(f"that is {kind} and not an overflow, so nothing changed")

@@ -108,6 +108,8 @@ class TokenCounter:
     def _attachment(self, attachment: Attachment) -> int:
         text = attachment.plain_text
         as_text = self.text(f"{attachment.name}\n{text}") + _LABEL_TOKENS if text else 0
+        if attachment.is_text and attachment.content_hash and not attachment.data:  # a guess, until it is loaded
+            as_text = self.estimate(attachment.size // 3, attachment.size).tokens
         if self.worst_case:
             return max(as_text, attachment_tokens(attachment, None))
         return as_text or attachment_tokens(attachment, self.profile.media)

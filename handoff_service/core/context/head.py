@@ -7,6 +7,7 @@ from handoff_service.core.budget.counter import WRAPPER_TOKENS, Cost, TokenCount
 from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.context.render import RenderedContext, render_context
+from handoff_service.core.request.attachments import keeping
 from handoff_service.core.request.blocks import record_block
 from handoff_service.core.request.conversation import Message, Step
 from handoff_service.core.request.layout import MARKERS, ExtraBlock, Layout
@@ -25,12 +26,13 @@ _LINE_TOKENS = 8 + WRAPPER_TOKENS
 class CompactedHead:
     """What stands for the items before a context's tail.
 
-    `pins` are never shed. `summaries` are by id, newest first.
+    `pins` are never shed. `summaries` are by id, newest first. Only the item at `attached` has its attachments sent.
     """
 
     pins: Sequence[Pick]
     selection: Selection
     summaries: Mapping[str, ExtraBlock]
+    attached: int = 0
 
     @property
     def positions(self) -> list[int]:
@@ -47,6 +49,7 @@ def compose_cut(
     record = record_block(selection.record, items, inputs.coverage.read_tool)
     others = [block.text for block in (*summaries.values(), inputs.notes, record) if block]
     picked = {pick.meta.position: items[pick.meta.position] for pick in (*head.pins, *selection.picks)}
+    picked = {position: item if position == head.attached else keeping(item) for position, item in picked.items()}
     layout = Layout(picked, others, inputs.counter, native_tools=False)
     while True:
         steps: list[Step] = []

@@ -114,7 +114,7 @@ def context_input(target: ResolvedTarget, thread: ContextThread, options: Contex
     # Only terms that stay the same from turn to turn decide the notes' room, so that their bytes do too.
     notes_room = min(DEFAULT_TOKEN_CAP, max(0, budget.window - budget.system_tokens - budget.tool_tokens) // 2)
     return ContextInput(
-        target=target,
+        target=replace(target, media=replace(target.media, most_bytes=state.attachment_bytes)),
         metas=history,
         turn=turn,
         last_position=thread.last_position,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from handoff_service.core.budget.counter import Cost
@@ -56,7 +56,7 @@ def weighed_positions(inputs: ContextInput) -> list[int]:
 
 def plan_cut(inputs: ContextInput, items: Mapping[int, Item], least_layer: int) -> CompactionPlan:
     bounds = inputs.bounds
-    least_room = max(0, int(bounds.limit * _LEAST_ROOM_SHARE))
+    least_room = max(0, int(min(bounds.limit, bounds.ceiling or bounds.limit) * _LEAST_ROOM_SHARE))
     bare = render_context(
         inputs, CompactionPoint(tail_position=inputs.last_position + 1), {}, {}
     ).estimate + head_frame(inputs)
@@ -66,6 +66,13 @@ def plan_cut(inputs: ContextInput, items: Mapping[int, Item], least_layer: int) 
         if bare + cost + (least_room if pins or inputs.turn else 0) <= bounds.limit:
             pins[meta.position] = Pick(meta, Form.WHOLE, SelectionReason.USER_MESSAGE, Cost(cost, 0))
             bare += cost
+    attached = next((meta.position for meta in _current_request(inputs) if meta.position in pins), 0)
+    cost = _attachment_tokens(inputs, items[attached]) if attached else 0
+    if cost and bare + cost + least_room <= bounds.trigger:
+        pins[attached] = pins[attached]._replace(cost=pins[attached].cost.plus(Cost(cost, 0)))
+        bare += cost
+    else:
+        attached = 0
     room = bounds.half_trigger - bare
     if room < least_room:  # what is never cut takes half already, so go halfway from there
         room = max((bounds.trigger - bare) // 2, min(least_room, bounds.limit - bare), 0)
@@ -80,9 +87,14 @@ def plan_cut(inputs: ContextInput, items: Mapping[int, Item], least_layer: int) 
     planner = _Planner(inputs, reach, price_of, inputs.summaries, room)
     cut, kept, left = next(filter(None, map(planner.attempt, range(max(least_layer, 1), LAST_LAYER + 1))))
     older = _older(inputs, items, cut, list(kept.values()), pins, left)
-    return CompactionPlan(
-        cut, CompactedHead([pick for at, pick in pins.items() if at < cut.tail_position], older, kept), bare + room
-    )
+    head = CompactedHead([pick for at, pick in pins.items() if at < cut.tail_position], older, kept, attached)
+    return CompactionPlan(cut, head, bare + room)
+
+
+def _attachment_tokens(inputs: ContextInput, item: Item) -> int:
+    media = inputs.target.media
+    sendable = (it for it in item.attachments if it.has_content and media.reads(it) and media.limits.takes(it))
+    return inputs.counter.attachments(sendable) if media.replay else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,12 +204,17 @@ def _reach(inputs: ContextInput) -> list[list[ItemMeta]]:
 
 def _requests(inputs: ContextInput) -> list[ItemMeta]:
     """The messages that every layer holds if it can: the one being worked on, and then the first."""
-    asked = [meta for meta in inputs.metas if meta.kind is Kind.USER_MESSAGE]
-    current = []
-    if not inputs.turn or is_follow_up(inputs.turn.text):
-        current = [meta for meta in asked if not is_follow_up(meta.features.subject)][-1:]
-    first = [] if inputs.checkpoint.steps else asked[:1]
-    return list({meta.position: meta for meta in current + first}.values())
+    asked = (meta for meta in inputs.metas if meta.kind is Kind.USER_MESSAGE)
+    first = () if inputs.checkpoint.steps else islice(asked, 1)
+    return list({meta.position: meta for meta in (*_current_request(inputs), *first)}.values())
+
+
+def _current_request(inputs: ContextInput) -> list[ItemMeta]:
+    """The message being worked on, if it is in the history and not the new turn."""
+    if inputs.turn and not is_follow_up(inputs.turn.text):
+        return []
+    asked = (meta for meta in reversed(inputs.metas) if meta.kind is Kind.USER_MESSAGE)
+    return list(islice((meta for meta in asked if not is_follow_up(meta.features.subject)), 1))
 
 
 def _older(

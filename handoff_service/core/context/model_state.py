@@ -32,7 +32,8 @@ class ModelState:
 
     `opening` is a hash of all that the last request had before its tail. Only provider state after `state_after` was
     issued under it. `transient_at` is the thread's revision at the last request that the next could not begin with.
-    `continued_turn` is the user message in whose turn compaction last fell due.
+    `continued_turn` is the user message in whose turn compaction last fell due. `attachment_bytes`, if set, is the
+    most that a request may hold, since one with more was refused.
     """
 
     model_key: str
@@ -44,6 +45,7 @@ class ModelState:
     state_after: int = 0
     transient_at: int | None = None
     continued_turn: int | None = None
+    attachment_bytes: int = 0
 
     def window_under(self, configured: int) -> int:
         """The stated window, or zero."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.context.bounds import OutputCaps
+from handoff_service.core.request.attachments import keeping
 from handoff_service.core.request.layout import head_and_tail
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.thread.items import Item
@@ -23,6 +24,7 @@ def within_caps(reply: Sequence[Item], caps: OutputCaps, coverage: Coverage, cou
     """The items of one reply. One whose output fits is returned as the same object."""
     if not any(caps):
         return list(reply)
+    reply = [_affordable(item, caps, counter) if item.attachments and item.call else item for item in reply]
     longest = max(*caps, 100) * _MOST_BYTES_PER_TOKEN  # anything longer is over its cap, and is not counted
     sizes = {
         item.position: counter.text(item.output) if len(item.output) <= longest else len(item.output)
@@ -34,6 +36,12 @@ def within_caps(reply: Sequence[Item], caps: OutputCaps, coverage: Coverage, cou
         _cut_down(item, sizes[item.position], over[item.position], coverage, counter) if item.position in over else item
         for item in reply
     ]
+
+
+def _affordable(result: Item, caps: OutputCaps, counter: TokenCounter) -> Item:
+    """A result keeps its attachments unless they alone are over the cap on its reply."""
+    tokens = counter.attachments(it for it in result.attachments if it.has_content)
+    return keeping(result) if caps.reply and tokens > caps.reply else result
 
 
 def _shares(sizes: Mapping[int, int], caps: OutputCaps) -> dict[int, int]:

@@ -11,6 +11,15 @@ from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.outputs import within_caps
 from handoff_service.core.context.point import CompactionPoint
 from handoff_service.core.context.recorded import extra_chars, with_originals
+from handoff_service.core.request.attachments import (
+    SentAttachments,
+    attachments_in,
+    refusal_warnings,
+    set_apart,
+    with_contents,
+    within_limits,
+    without_content,
+)
 from handoff_service.core.request.conversation import (
     Conversation,
     Message,
@@ -37,7 +46,8 @@ class RenderedContext(NamedTuple):
     """A context as a request, with our `estimate` of its tokens.
 
     `shortened` are the positions of results that were cut down, and `replayed` those whose provider state went back. A
-    `transient` request holds something that the thread will not, so the next one cannot begin with it.
+    `transient` request holds something that the thread will not, so the next one cannot begin with it. The
+    payload lacks the bytes of stored attachments until `conversation` is given them and rendered again.
     """
 
     payload: dict[str, Any]
@@ -47,7 +57,9 @@ class RenderedContext(NamedTuple):
     not_carried: tuple[str, ...]
     marker: str
     transient: bool
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
+    conversation: Conversation
+    attachments: SentAttachments
 
 
 def replies(things: Iterable[P]) -> list[list[P]]:
@@ -85,36 +97,44 @@ def render_context(
     )
     opening += [layout.block(inputs.notes)] if inputs.notes else []
     said = [*opening, *cut.head, *with_originals(tail, metas, states, lambda it: _steps(inputs, layout, it, states))]
-    steps = portable(said)
-    last = steps[-1] if tail or cut.head else None
+    last = portable(said[-1:])[-1] if tail or cut.head else None
     answerable = isinstance(last, ToolUses) or (isinstance(last, Message) and last.role is Role.USER)
     if ended and not answerable:
-        steps.append(Message(Role.USER, CARRY_ON if inputs.target.has_roles else layout.line(CARRY_ON)))
-        said.append(steps[-1])
+        said.append(Message(Role.USER, CARRY_ON if inputs.target.has_roles else layout.line(CARRY_ON)))
+    whole_request = Conversation((*inputs.checkpoint.steps, *said), inputs.system, inputs.tools, True, inputs.prompt)
+    whole_request, sent = within_limits(whole_request, inputs.target.media, ends_on_turn=bool(inputs.turn))
+    steps = portable(whole_request.steps[len(inputs.checkpoint.steps) :])
 
     readable, unread = _readable(inputs.counter, steps)
     unread += extra_chars(tail, inputs.target.format) // _OPAQUE_CHARS_PER_TOKEN
-    whole_request = Conversation((*inputs.checkpoint.steps, *said), inputs.system, inputs.tools, True, inputs.prompt)
     counted = request = inputs.target.render(whole_request)
     if inputs.checkpoint.steps or unread or readable != tuple(steps):
         counted = inputs.target.render(Conversation(readable, inputs.system, inputs.tools))
     estimate = _talk_tokens(inputs, counted.payload) if inputs.tools else inputs.counter.payload(counted.payload).tokens
     estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint.tokens
     unfinished = any(item.status is Status.IN_PROGRESS for item in tail)
-    transient = unfinished or not answerable
-    unsent = sum(len(it.attachments) for it in tail) - sum(
-        len(it.attachments) for it in steps if isinstance(it, Message)
-    )
+    transient = unfinished or not answerable or bool(sent.bytes and not inputs.target.media.replay)
+    unsent = sum(not it.has_content for item in tail for it in item.attachments)
     not_carried = (*request.not_carried, *([f"attachments whose content is not sent ({unsent})"] if unsent else []))
     return RenderedContext(
-        request.payload, estimate, shortened, frozenset(states), not_carried, layout.marker, transient, request.warnings
+        *(request.payload, estimate, shortened, frozenset(states), not_carried, layout.marker, transient),
+        warnings=(*request.warnings, *refusal_warnings(sent.refused)),
+        conversation=whole_request,
+        attachments=sent,
     )
+
+
+def with_bytes(inputs: ContextInput, request: RenderedContext, contents: Mapping[str, bytes]) -> RenderedContext:
+    """`request` with the bytes of its stored attachments, which `contents` has by their hashes."""
+    conversation = with_contents(request.conversation, contents)
+    return request._replace(payload=inputs.target.render(conversation).payload, conversation=conversation)
 
 
 def price(inputs: ContextInput, reply: Sequence[Item], caps: OutputCaps) -> int:
     """Of one reply in the tail. Rendered alone it gains an opening turn, which covers any filler beside it."""
     shown = within_caps(reply, caps, inputs.coverage, inputs.counter)
-    readable, unread = _readable(inputs.counter, _steps(inputs, _layout(inputs, shown, ()), shown, {}))
+    alone = Conversation(tuple(_steps(inputs, _layout(inputs, shown, ()), shown, {})))
+    readable, unread = _readable(inputs.counter, portable(within_limits(alone, inputs.target.media)[0].steps))
     unread += extra_chars(shown, inputs.target.format) // _OPAQUE_CHARS_PER_TOKEN
     return _talk_tokens(inputs, inputs.target.render(Conversation(readable)).payload) + unread
 
@@ -161,24 +181,19 @@ def _steps(
 
 
 def _said(item: Item) -> Message:
-    """A user's attachment is sent if its content was stored, and any other is named."""
-    sent = tuple(it for it in item.attachments if item.kind is Kind.USER_MESSAGE and (it.data or it.url))
-    if sent:
-        item = replace(item, attachments=tuple(it for it in item.attachments if it not in sent))
+    item, sent = set_apart(item)
     return Message(role_of(item.kind), shown_text(item), sent, item.original.phase if item.original else "")
 
 
-def _readable(counter: TokenCounter, steps: Iterable[Step]) -> tuple[tuple[Step, ...], int]:
+def _readable(counter: TokenCounter, steps: Sequence[Step]) -> tuple[tuple[Step, ...], int]:
     """The steps without what a model does not read as text, and the tokens that this takes."""
     kept: list[Step] = []
-    tokens = 0
-    for step in steps:
+    files = list(attachments_in(steps))
+    tokens = counter.attachments(it for it in files if it.has_content)
+    for step in without_content(steps) if files else steps:
         if isinstance(step, ProviderState):
             tokens += opaque_tokens(step.data_json)
-        elif isinstance(step, Message):
-            tokens += counter.attachments(step.attachments) if step.attachments else 0
-            kept.append(replace(step, attachments=()) if step.attachments else step)
-        elif signatures := [it.state.data_json for it in step.uses if it.state]:
+        elif isinstance(step, ToolUses) and (signatures := [it.state.data_json for it in step.uses if it.state]):
             tokens += sum(map(opaque_tokens, signatures))
             kept.append(ToolUses(tuple(replace(it, state=None) for it in step.uses)))
         else:

@@ -1,17 +1,19 @@
 """What a handoff is planned from, and what the plan says."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from handoff_service.core.budget.counter import TokenCounter
-from handoff_service.core.budget.formula import Budget, Caps, FixedParts, NativeSize
+from handoff_service.core.budget.formula import Budget, Caps, FixedParts, NativeSize, compute_budget
 from handoff_service.core.knowledge.block import ProjectNotes
+from handoff_service.core.request.attachments import Refusal, keeping
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.request.note import Coverage
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.selection import Policy
 from handoff_service.core.selection.picks import Selection
-from handoff_service.core.thread.items import Item
+from handoff_service.core.thread.items import Attachment, Item
 from handoff_service.core.thread.meta import ItemMeta
 
 
@@ -51,6 +53,40 @@ class HandoffInput:
     def has_new_turn(self) -> bool:
         return bool(self.turn and (self.turn.text.strip() or self.turn.attachments))
 
+    def budget_with(self, attachments: Sequence[Attachment]) -> Budget:
+        """The budget if these are the attachments that are charged to the window."""
+        current = replace(self.current, attachments=tuple(attachments))
+        return compute_budget(self.counter, self.caps, self.native, current)
+
+
+class Slot(NamedTuple):
+    """An attachment's place: its item's position, and its number among that item's, from 0."""
+
+    position: int
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class AttachmentPlan:
+    """The attachments that a handoff sends, and those that a limit keeps out.
+
+    `turn` are the new turn's, with content only where they are sent. The `charged` ones among them and those of the
+    `request` being worked on count against the window, and the `earlier` ones against the budget for history.
+    """
+
+    turn: tuple[Attachment, ...]
+    charged: tuple[Attachment, ...]
+    request: Sequence[Slot]
+    earlier: Sequence[Slot]
+    refused: Sequence[tuple[Attachment, Refusal]]
+
+    def applied(self, items: Mapping[int, Item]) -> dict[int, Item]:
+        """The items with content only in the attachments that are sent."""
+        sent: dict[int, list[int]] = {}
+        for position, number in (*self.request, *self.earlier):
+            sent.setdefault(position, []).append(number)
+        return {at: keeping(item, sent.get(at, ())) if item.attachments else item for at, item in items.items()}
+
 
 @dataclass(frozen=True, slots=True)
 class HandoffPlan:
@@ -61,6 +97,7 @@ class HandoffPlan:
 
     budget: Budget
     selection: Selection
+    attachments: AttachmentPlan
     blocks: Sequence[ExtraBlock] = ()
     notes: ExtraBlock | None = None
 

@@ -1,10 +1,12 @@
 """Planning a handoff: its budget, and what fills that. It is pure, and needs no item's text."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from handoff_service.core.budget.counter import Cost
-from handoff_service.core.budget.formula import compute_budget, too_small
+from handoff_service.core.budget.formula import too_small
 from handoff_service.core.errors import invalid
+from handoff_service.core.handoff.attachments import AttachmentPicker
 from handoff_service.core.handoff.plan import HandoffInput, HandoffPlan
 from handoff_service.core.handoff.render import frame_cost
 from handoff_service.core.knowledge.block import notes_hash
@@ -21,7 +23,8 @@ def plan_handoff(inputs: HandoffInput) -> HandoffPlan:
     counter, current = inputs.counter, inputs.current
     if not inputs.metas and not inputs.has_new_turn and not inputs.coverage.delta:
         raise invalid("there is nothing to send: the thread has no messages, so give user_text")
-    budget = compute_budget(counter, inputs.caps, inputs.native, current)
+    attachments = AttachmentPicker(inputs)
+    budget = attachments.budget
     if budget.native + budget.current + budget.max_output_tokens > budget.window:
         raise too_small(budget, 1)
     room = budget.room.minus(frame_cost(inputs, budget)) if inputs.metas else budget.room
@@ -36,10 +39,9 @@ def plan_handoff(inputs: HandoffInput) -> HandoffPlan:
         room = room.minus(block_cost(summary, counter))
     request, native_tools = "" if current.user_text == CARRY_ON else current.user_text, inputs.target.native_tools
     retold = [(block.first, block.last) for block in blocks if block in inputs.summaries]
-    selection = select(
-        inputs.metas, room, counter, policy=inputs.policy, request=request, native_tools=native_tools, summarised=retold
-    )
-    return HandoffPlan(budget, selection, blocks, notes)
+    choose = partial(select, policy=inputs.policy, request=request, native_tools=native_tools, summarised=retold)
+    selection = attachments.select(room, lambda room: choose(inputs.metas, room, counter))
+    return HandoffPlan(budget, selection, attachments.plan, blocks, notes)
 
 
 def _summaries(inputs: HandoffInput, room: Cost) -> Iterator[ExtraBlock]:

@@ -1,21 +1,22 @@
 """Rendering a planned handoff as the target's request. It is pure: the caller loads the items."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from handoff_service.core.budget.counter import Cost
 from handoff_service.core.budget.formula import Bound, Budget, budget_warnings, too_small
-from handoff_service.core.handoff.plan import HandoffInput, HandoffPlan
+from handoff_service.core.handoff.plan import HandoffInput, HandoffPlan, Slot
 from handoff_service.core.knowledge.block import notes_hash
+from handoff_service.core.request.attachments import refusal_warnings, without_content
 from handoff_service.core.request.blocks import record_block
 from handoff_service.core.request.conversation import Conversation, Message, Step, ToolUses
 from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS, ExtraBlock, Layout
 from handoff_service.core.request.note import CARRY_ON, MOST_LISTED, bare_note, coverage_note, marker_changed
 from handoff_service.core.selection import Policy
 from handoff_service.core.selection.picks import Form, Pick, Selection, SelectionReason
-from handoff_service.core.thread.items import Item, Kind, Role
+from handoff_service.core.thread.items import Attachment, Item, Kind, Role
 from handoff_service.core.thread.meta import Range, ranges_of
 from handoff_service.core.thread.projection import extra_note, reference, span
 
@@ -46,7 +47,10 @@ class RenderedHandoff:
 
 def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, Item]) -> RenderedHandoff:
     """Render the plan and count the result. While that is over a cap, the least important picks go."""
-    current, budget = inputs.current, plan.budget
+    current, budget, files = inputs.current, plan.budget, plan.attachments
+    items = files.applied(items)
+    if files.request:  # a text file is only now loaded, to be counted exactly
+        budget = inputs.budget_with([*files.charged, *_attachments_at(files.request, items, items)])
     selection, blocks = plan.selection, list(plan.blocks)
     record = record_block(selection.record, items, inputs.coverage.read_tool)
     others = [current.user_text, *(block.text for block in (*blocks, record) if block)]
@@ -56,6 +60,8 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     while True:
         history = _history(inputs, budget, layout, selection, blocks, record)
         cost = _price(inputs, history) if history else Cost(0, 0)
+        earlier = _attachments_at(files.earlier, items, selection.whole) if files.earlier else ()
+        cost = cost.plus(Cost(inputs.counter.attachments(earlier), 0))
         if cost.within(budget.room):
             break
         if selection:
@@ -73,14 +79,16 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     budget = replace(
         budget, used_tokens=cost.tokens, used_bytes=cost.bytes, bound=Bound.BYTE_CAP if bytes_bound else budget.bound
     )
-    steps = _ended(inputs, history, Message(Role.USER, current.user_text, current.attachments))
+    steps = _ended(inputs, history, Message(Role.USER, current.user_text, files.turn))
     request = inputs.target.render(Conversation(steps, current.system, current.tools))
     left_behind = {
         "reasoning or provider state": inputs.private_items,
         "later system messages as instructions: they are history": sum(
             meta.kind is Kind.SYSTEM_MESSAGE for meta in inputs.metas
         ),
-        "attachments of earlier items, named only": sum(len(items[position].attachments) for position in whole),
+        "attachments of earlier items, named only": sum(
+            not it.has_content for position in whole for it in items[position].attachments
+        ),
     }
     counted = (f"{what} ({count})" for what, count in left_behind.items() if count)
     picks = sorted(selection.picks, key=lambda pick: pick.meta.position)
@@ -90,6 +98,7 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
         warnings=(
             *budget_warnings(inputs.target.profile.model, inputs.caps, budget),
             *_warnings(inputs, budget, picks, blocks),
+            *refusal_warnings(files.refused),
             *request.warnings,
         ),
         history=tuple(history),
@@ -170,7 +179,14 @@ def _ended(inputs: HandoffInput, history: Sequence[Step], new_turn: Message) -> 
 
 
 def _price(inputs: HandoffInput, history: Sequence[Step]) -> Cost:
-    return inputs.counter.payload(inputs.target.render(Conversation(_ended(inputs, history, _STAND_IN))).payload)
+    """Without the content of attachments."""
+    steps = _ended(inputs, without_content(history), _STAND_IN)
+    return inputs.counter.payload(inputs.target.render(Conversation(steps)).payload)
+
+
+def _attachments_at(slots: Sequence[Slot], items: Mapping[int, Item], shown: Container[int]) -> list[Attachment]:
+    held = ((items[position].attachments, number) for position, number in slots if position in shown)
+    return [it for attachments, number in held for it in attachments[number : number + 1] if it.has_content]
 
 
 def _note(inputs: HandoffInput, budget: Budget, marker: str, whole: set[int]) -> Message:

@@ -10,7 +10,6 @@ from enum import StrEnum
 from itertools import count
 from typing import NamedTuple
 
-from handoff_service.core.budget.counter import TokenCounter
 from handoff_service.core.budget.media_limits import MediaLimits, MediaLoad, MediaSupport
 from handoff_service.core.request.conversation import Conversation, Message, Recorded, Step, ToolUses, portable
 from handoff_service.core.text import json_bytes
@@ -31,12 +30,17 @@ class Refusal(StrEnum):
     NO_ROOM = "too large for the window"
 
 
-class LimitedConversation(NamedTuple):
-    """A conversation within its target's limits, what those left out, and the bytes that the rest add to it."""
+class SentAttachments(NamedTuple):
+    """What a request's attachments came to: their `bytes` beside its `text_bytes`, and those that a limit left out."""
 
-    conversation: Conversation
-    refused: Sequence[tuple[Attachment, Refusal]]
-    attachment_bytes: int
+    bytes: int = 0
+    text_bytes: int = 0
+    refused: Sequence[tuple[Attachment, Refusal]] = ()
+
+    @property
+    def dropped(self) -> int:
+        """How many of the oldest made way for newer ones."""
+        return sum(why is Refusal.TOO_MANY for _, why in self.refused)
 
 
 def named_only(attachment: Attachment) -> Attachment:
@@ -82,28 +86,29 @@ def with_contents(conversation: Conversation, contents: Mapping[str, bytes]) -> 
     return replace(conversation, steps=tuple(steps))
 
 
-def for_counting(steps: Sequence[Step], counter: TokenCounter) -> tuple[tuple[Step, ...], int]:
-    """The steps without their attachments' content, which is not counted as text, and the tokens that it takes."""
-    sent = [it for it in attachments_in(steps) if it.has_content]
-    if not sent:
-        return tuple(steps), 0
-    is_users = (isinstance(step, Message) and step.role is Role.USER for step in steps)
-    changes = (_left_out if users else _emptied for users in is_users)
-    return tuple(map(_changed, steps, changes)), counter.attachments(sent)
+def without_content(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """The steps as they are counted as text. An attachment's content has a price of its own."""
+    return tuple(
+        _changed(step, _left_out if isinstance(step, Message) and step.role is Role.USER else _emptied)
+        for step in steps
+    )
 
 
-def within_limits(conversation: Conversation, media: MediaSupport, new_turn: Step | None = None) -> LimitedConversation:
+def within_limits(
+    conversation: Conversation, media: MediaSupport, *, ends_on_turn: bool = False
+) -> tuple[Conversation, SentAttachments]:
     """Name what the target cannot take, and then the oldest attachments until the rest are within its limits."""
     if not any(attachments_in(conversation.steps)):
-        return LimitedConversation(conversation, (), 0)
-    limits = media.beside(_text_bytes(conversation))
+        return conversation, SentAttachments()
+    text_bytes = _text_bytes(conversation)
+    limits, new_turn = media.beside(text_bytes), conversation.steps[-1] if ends_on_turn else None
     numbers, load = count(), MediaLoad()
     kept: deque[tuple[int, Attachment]] = deque()
     refused: list[tuple[Attachment, Refusal]] = []
     for step in conversation.steps:
         older = len(kept)
         for it, number in zip(attachments_in([step]), numbers, strict=False):
-            if not (it.has_content and media.reads(it) and (media.replay or portable([step])[-1] is new_turn)):
+            if not (it.has_content and media.reads(it) and (media.replay or step is new_turn)):
                 continue
             if limits.takes(it):
                 kept.append((number, it))
@@ -119,7 +124,7 @@ def within_limits(conversation: Conversation, media: MediaSupport, new_turn: Ste
     steps = (
         _changed_within(step, lambda it: it if next(numbers) in sent else named_only(it)) for step in conversation.steps
     )
-    return LimitedConversation(replace(conversation, steps=tuple(steps)), refused, load.bytes)
+    return replace(conversation, steps=tuple(steps)), SentAttachments(load.bytes, text_bytes, refused)
 
 
 def refusal(attachment: Attachment, limits: MediaLimits, load: MediaLoad) -> Refusal | None:

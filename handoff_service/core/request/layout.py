@@ -9,11 +9,20 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 
 from handoff_service.core.budget.counter import Cost, TokenCounter
+from handoff_service.core.request.attachments import set_apart
 from handoff_service.core.request.conversation import Message, Step, ToolUse, ToolUses
 from handoff_service.core.selection.picks import Form, Pick, Selection
 from handoff_service.core.thread.items import Item, Kind, Role, Status, role_of
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.thread.projection import describe, reference, shown_text, span, with_attachments, without_echo
+from handoff_service.core.thread.projection import (
+    attachment_name,
+    describe,
+    reference,
+    shown_text,
+    span,
+    with_attachments,
+    without_echo,
+)
 from handoff_service.core.work.facts import answer_text
 
 MARKERS = "§¶†‡"
@@ -86,13 +95,23 @@ def tool_use_of(item: Item) -> ToolUse:
     """An item that has a call as a native pair. A call that was never answered is closed as interrupted."""
     assert item.call is not None
     unanswered = item.status in (Status.IN_PROGRESS, Status.INTERRUPTED)
+    item, sent = set_apart(item)
     result = with_attachments(item.output or (_NO_RESULT if unanswered else ""), item)
     return ToolUse(
         item.call,
         result,
         is_error=item.status is not Status.COMPLETED,
+        attachments=sent,
         namespace=item.original.namespace if item.original else "",
     )
+
+
+def _text_of(item: Item) -> str:
+    """Messages of the user's may be joined, with all their attachments first. So each names those that are its own."""
+    named, sent = set_apart(item)
+    if not sent or role_of(item.kind) is not Role.USER:
+        return shown_text(named)
+    return "\n".join(filter(None, [shown_text(named), *(f"[attachment: {attachment_name(it)}]" for it in sent)]))
 
 
 class Layout:
@@ -107,10 +126,11 @@ class Layout:
         marker: str = "",
     ) -> None:
         self._items = items
-        self._texts = {position: shown_text(item) for position, item in items.items()}
+        self._texts = {position: _text_of(item) for position, item in items.items()}
         self._counter = counter
         self._native_tools = native_tools
         calls = (item.call.arguments for item in items.values() if item.call and native_tools)
+        others = chain(others, (it.plain_text for item in items.values() for it in item.attachments))
         self.marker = choose_marker(
             chain(self._texts.values(), calls, map(answer_text, items.values()), others), marker
         )
@@ -144,7 +164,7 @@ class Layout:
                     steps.pop()
                 steps.append(ToolUses(uses))
             else:
-                steps.append(Message(role_of(meta.kind), f"{self._header(meta)}\n{self._texts[meta.position]}"))
+                steps.append(self._message(meta, f"{self._header(meta)}\n{self._texts[meta.position]}"))
             reply_id = meta.reply_id
         if record:
             last = steps[-1]
@@ -152,6 +172,9 @@ class Layout:
                 len(steps) - (not isinstance(last, Message) or last.role is Role.ASSISTANT), self.block(record)
             )
         return steps
+
+    def _message(self, meta: ItemMeta, text: str) -> Message:
+        return Message(role_of(meta.kind), text, set_apart(self._items[meta.position])[1])
 
     def _header(self, meta: ItemMeta) -> str:
         return self.line(f"{reference(meta.position)} {describe(meta.kind, meta.status)}")
@@ -169,7 +192,7 @@ class Layout:
             label, body = _WITH_END, f"{opening_of(text, pick.head)}\n[…]\n{ending_of(text, pick.tail)}"
         else:
             body = opening_of(text, pick.head)
-        return Message(role_of(pick.meta.kind), f"{self._header(pick.meta)} ({label})\n{body}")
+        return self._message(pick.meta, f"{self._header(pick.meta)} ({label})\n{body}")
 
     def _gap(self, gap: "_Gap", before: Sequence[Step]) -> Message:
         previous = before[-1] if before else None

@@ -47,6 +47,7 @@ class Target:
     include_read_tools: bool = False
     read_tool_name: str = ""
     cache_marks: bool = False
+    omit_attachments: bool = False
 
 
 def resolve_target(
@@ -90,14 +91,13 @@ def resolve_target(
         read_tool=read_tool,
         search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
         not_carried=not_carried,
-        media=media_support(target.format, profile),
+        media=replace(media_support(target.format, profile), replay=not target.omit_attachments),
     )
 
 
 def with_sizes(turn: Item) -> Item:
     """The new turn with its attachments measured, so that they can be counted."""
-    given = (it if it.data else replace(it, content_hash="", size_bytes=0) for it in turn.attachments)
-    return replace(turn, attachments=tuple(map(measured, given)))
+    return replace(turn, attachments=tuple(map(measured, turn.attachments)))
 
 
 def unconverted(skipped: Counter[str]) -> tuple[str, ...]:

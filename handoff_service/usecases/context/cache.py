@@ -1,6 +1,7 @@
 """The items and token counts of a thread's last context, since the next one repeats nearly all of it."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta
@@ -29,10 +30,16 @@ class ContextCache:
         if missing := dict(key for key in keys if key not in self._items):
             async with self._service.store.read(snapshot=False) as tx:
                 loaded = await tx.items.load(self._row.key, list(missing))
+                loaded = await tx.blobs.fill(self._row.key, loaded.values(), attrgetter("is_text"))
             if len(loaded) < len(missing):
                 raise thread_not_found(self._row.thread.thread_id)
             self._items |= {(position, missing[position]): item for position, item in loaded.items()}
         return {key[0]: self._items[key] for key in keys}
+
+    async def contents(self, hashes: Iterable[str]) -> Mapping[str, bytes]:
+        """The bytes of attachments. Items come with those of text files only, and the others are never cached."""
+        async with self._service.store.read(snapshot=False) as tx:
+            return await tx.blobs.read(self._row.key, hashes)
 
     def keep(self) -> None:
         weight = sum(map(_weight, self._items.values())) + self.counts.weight

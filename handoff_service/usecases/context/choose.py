@@ -12,8 +12,9 @@ from handoff_service.core.context.checkpoint import fingerprint
 from handoff_service.core.context.model_state import ModelState
 from handoff_service.core.context.planner import EarlierRequests, PlannedContext, Planning, plan_context
 from handoff_service.core.context.point import CompactionPoint
-from handoff_service.core.context.render import RenderedContext
+from handoff_service.core.context.render import RenderedContext, with_bytes
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.request.attachments import unloaded_hashes
 from handoff_service.core.thread.items import Item
 from handoff_service.store.record_types import StoredCompactionPoint
 from handoff_service.usecases.common.service import Caller, Service
@@ -84,6 +85,11 @@ def earlier_requests(loaded: LoadedContext) -> EarlierRequests:
 async def _choose(loaded: LoadedContext, ended: bool) -> ChosenContext:
     inputs = loaded.inputs
     planned = await run_planner(loaded, plan_context(inputs, earlier_requests(loaded), ended=ended))
+    if hashes := unloaded_hashes(planned.request.conversation.steps):
+        contents = await loaded.cache.contents(hashes)
+        planned = planned._replace(
+            request=await anyio.to_thread.run_sync(with_bytes, inputs, planned.request, contents)
+        )
     state = _state_after(loaded, planned.cut, planned.request)
     if not planned.is_new:
         return ChosenContext(loaded, planned, replace(loaded.in_force, due=False), state)
@@ -96,11 +102,15 @@ def _state_after(loaded: LoadedContext, cut: CompactionPoint, request: RenderedC
     """The model's state once this request is sent. `state_after` moves if it does not begin as the last one did."""
     inputs, state = loaded.inputs, loaded.state
     opening = fingerprint(loaded.kept.shape, cut, inputs.system, inputs.tools, inputs.notes, request.marker)
+    if dropped := request.attachments.dropped:
+        opening = fingerprint(opening, dropped)
     transient = inputs.target.has_roles and (request.transient or bool(loaded.request.attachments))
     revision = None
     if transient or state.transient_at is not None:
         revision = max(map(attrgetter("revision"), loaded.metas), default=0)
-    untouched = loaded.as_sent and not (cut.layer or inputs.notes or inputs.checkpoint.steps or request.shortened)
+    untouched = loaded.as_sent and not (
+        cut.layer or inputs.notes or inputs.checkpoint.steps or request.shortened or dropped
+    )
     continues = untouched or (opening == state.opening and state.transient_at in (None, revision))
     return replace(
         state,

@@ -27,7 +27,8 @@ from handoff_service.store import Tx
 from handoff_service.store.record_types import CUTS, DELIVERIES, MODEL_STATES, PROVIDER_THREADS, StoredCompactionPoint
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.common.target import resolve_target, with_sizes
+from handoff_service.usecases.common.target import resolve_target
+from handoff_service.usecases.common.turn import loaded_turn
 from handoff_service.usecases.context.cache import ContextCache
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.replay import find_replay
@@ -149,9 +150,8 @@ async def _new_turn(
 ) -> Item | None:
     position = unanswered_request(metas) or 0
     loaded = await tx.items.load(row.key, [position] if position > compacted_through else [])
-    stored = (await tx.blobs.fill(row.key, loaded.values())).get(position)
-    turn = new_turn(request.user_text, request.attachments, stored, row.thread.last_position)
-    return await anyio.to_thread.run_sync(with_sizes, turn) if turn and turn.attachments else turn
+    turn = new_turn(request.user_text, request.attachments, loaded.get(position), row.thread.last_position)
+    return turn and await loaded_turn(tx, row.key, turn)
 
 
 async def _native_positions(tx: Tx, row: ThreadRow, metas: Sequence[StoredItemMeta]) -> frozenset[int]:

@@ -22,6 +22,7 @@ from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.choose import choose
 from handoff_service.usecases.context.load import check_request
 from handoff_service.usecases.context.messages import ContextId, PrepareContext, PreparedContext
+from handoff_service.usecases.context.oversize import halve_attachments, is_oversize
 from handoff_service.usecases.context.prepare import prepare_context
 
 _OVERFLOWED_AGAIN = (
@@ -98,13 +99,17 @@ async def report_overflow(service: Service, caller: Caller, request: ReportOverf
     check_request(asked)
     verdict = classify_error(request.message, request.status)
     earlier, was_cut = None, False
-    async with service.store.write() as tx:
+    oversize = is_oversize(request.message, request.status, verdict)
+    async with service.store.read(snapshot=False) as tx:
         row = await tx.threads.get(caller.tenant, asked.thread_id)
-        issued = ContextId.read(asked.thread_id, request.context_id)
-        if issued.model_key != fingerprint(asked.target.model):
-            raise invalid("context_id is for another model: send the request that gave this context")
-        if not verdict.overflow:
-            return OverflowReported(verdict)
+    issued = ContextId.read(asked.thread_id, request.context_id)
+    if issued.model_key != fingerprint(asked.target.model):
+        raise invalid("context_id is for another model: send the request that gave this context")
+    if not (verdict.overflow or oversize):
+        return OverflowReported(verdict)
+    if oversize and await halve_attachments(service, caller, asked, issued):
+        return OverflowReported(verdict, await prepare_context(service, caller, asked))
+    async with service.store.write() as tx:
         await hold_thread(tx.connection, row.key)
         if not await idempotency.replay(tx, row.key, ErrorVerdict):
             state = await tx.records.get(MODEL_STATES, row.key, issued.model_key) or ModelState(issued.model_key)

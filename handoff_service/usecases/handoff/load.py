@@ -23,7 +23,8 @@ from handoff_service.store import Tx
 from handoff_service.store.record_types import RUNS
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
-from handoff_service.usecases.common.target import resolve_target, with_sizes
+from handoff_service.usecases.common.target import resolve_target
+from handoff_service.usecases.common.turn import loaded_turn
 from handoff_service.usecases.handoff.messages import PrepareHandoff
 from handoff_service.usecases.handoff.native import NativeThread, load_native_thread
 from handoff_service.usecases.knowledge.notes import project_notes
@@ -113,9 +114,9 @@ async def _new_turn(
         position = last.position if last and last.run_id == request.run_id else position
     stored = None
     if position and not (native and native.totals.was_sent(position)):
-        stored = (await tx.blobs.fill(row.key, (await tx.items.load(row.key, [position])).values()))[position]
+        stored = (await tx.items.load(row.key, [position]))[position]
     turn = new_turn(request.user_text, request.attachments, stored, row.thread.last_position)
-    return await anyio.to_thread.run_sync(with_sizes, turn) if turn and turn.attachments else turn
+    return turn and await loaded_turn(tx, row.key, turn)
 
 
 async def _run_span(tx: Tx, row: ThreadRow, metas: Sequence[StoredItemMeta]) -> tuple[int, int] | None:

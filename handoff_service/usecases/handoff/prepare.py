@@ -46,7 +46,8 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
 
         plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
         async with service.store.read(snapshot=False) as tx:
-            items = await tx.items.load(row.key, plan.positions)
+            items = plan.attachments.applied(await tx.items.load(row.key, plan.positions))
+            items = await tx.blobs.fill(row.key, items.values())
             runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
         if len(items) < len(plan.positions):
             continue

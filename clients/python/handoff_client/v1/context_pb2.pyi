@@ -389,7 +389,7 @@ class ReportOverflowResponse(_message.Message):
     def verdict(self) -> _handoff_pb2.ClassifyErrorResponse: ...
     @_builtins.property
     def context(self) -> Global___PrepareContextResponse:
-        """A smaller request. Absent, with nothing changed, if the error was not an overflow."""
+        """A smaller request. Absent, with nothing changed, if the error was neither an overflow nor a 413."""
 
     def __init__(
         self,

@@ -292,6 +292,7 @@ class Target(_message.Message):
     INCLUDE_READ_TOOLS_FIELD_NUMBER: _builtins.int
     READ_TOOL_NAME_FIELD_NUMBER: _builtins.int
     CACHE_MARKS_FIELD_NUMBER: _builtins.int
+    OMIT_ATTACHMENTS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """As the provider or a router writes it."""
     format: _builtins.str
@@ -313,6 +314,8 @@ class Target(_message.Message):
     """The name under which the target already has thread_read, such as through MCP. The note mentions only a tool it has."""
     cache_marks: _builtins.bool
     """Sets cache marks for a model that caches only on request: Claude, and Nova on Bedrock."""
+    omit_attachments: _builtins.bool
+    """Sends only the new turn's attachments, and names those of the history."""
     @_builtins.property
     def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """With `model`, the selection that earlier usage is compared against."""
@@ -332,10 +335,11 @@ class Target(_message.Message):
         include_read_tools: _builtins.bool = ...,
         read_tool_name: _builtins.str = ...,
         cache_marks: _builtins.bool = ...,
+        omit_attachments: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_marks", b"cache_marks", "context_window", b"context_window", "format", b"format", "include_read_tools", b"include_read_tools", "max_output_tokens", b"max_output_tokens", "model", b"model", "options", b"options", "provider_thread_id", b"provider_thread_id", "read_tool_name", b"read_tool_name", "template", b"template", "tool_definitions_json", b"tool_definitions_json", "tool_mode", b"tool_mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_marks", b"cache_marks", "context_window", b"context_window", "format", b"format", "include_read_tools", b"include_read_tools", "max_output_tokens", b"max_output_tokens", "model", b"model", "omit_attachments", b"omit_attachments", "options", b"options", "provider_thread_id", b"provider_thread_id", "read_tool_name", b"read_tool_name", "template", b"template", "tool_definitions_json", b"tool_definitions_json", "tool_mode", b"tool_mode"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

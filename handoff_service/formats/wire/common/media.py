@@ -40,7 +40,7 @@ def sort_out(attachments: Iterable[Attachment], rules: Rules) -> tuple[list[Medi
 
 def announced(media: Iterable[Media]) -> list[str]:
     """A line for each file that has to go in a user's message after its own."""
-    return [f"[Attached in the next user message: {label(it)}]" for it in media]
+    return [f"[attachment, in the next user message: {label(it)}]" for it in media]
 
 
 def label(attachment: Attachment | Media) -> str:
