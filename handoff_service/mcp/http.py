@@ -70,7 +70,7 @@ def _bound(address: Address) -> socket.socket:
 
 
 class _Guard:
-    """Turns away a request without a valid secret, and leaves the secret of any other in its state."""
+    """ASGI middleware that refuses a request without a valid key or token, and puts a valid one in its state."""
 
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app

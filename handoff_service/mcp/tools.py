@@ -35,7 +35,10 @@ _LONGEST_ERROR = 400
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """What the model may do. Without `thread_id`, a call or its token names the thread. `target` sizes results."""
+    """What an MCP server lets the model do.
+
+    Without `thread_id`, a call or its token names the thread. `target` sizes the results.
+    """
 
     target: Target
     thread_id: str = ""

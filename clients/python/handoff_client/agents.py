@@ -36,7 +36,7 @@ class _Batch:
 
 
 class HandoffSession(SessionABC):
-    """`session_id` is the thread's id. The thread is created on the first write, in `project`."""
+    """An Agents SDK session that is kept in the thread `session_id`, which the first write creates in `project`."""
 
     def __init__(
         self,

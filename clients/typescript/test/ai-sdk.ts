@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
+import { promisify } from "node:util";
 import { generateText, jsonSchema, type ModelMessage, stepCountIs, streamText, tool, wrapLanguageModel } from "ai";
 import { handoffMiddleware, type MiddlewareOptions } from "handoff-client/ai-sdk";
 import { events, LIMIT, modelThat, refusal, tokensOf } from "./provider.js";
@@ -162,6 +164,21 @@ test("a model that reads for ever is made to answer", async () => {
   const { model, requests } = modelThat((body) => (body.tools.length > 1 ? { thread_read: { item_id: 2 } } : "enough"));
   assert.equal((await ask(false, fitted(model, { contextWindow: LIMIT }).model, conversation(10))).text, "enough");
   assert.equal(requests.length, 9);
+});
+
+test("a program that ends leaves no thread behind", async () => {
+  const project = randomUUID();
+  const program = `
+    import { createClient } from "handoff-client";
+    import { handoffMiddleware } from "handoff-client/ai-sdk";
+    const [client, project] = [createClient(), process.argv[1]];
+    const params = { prompt: [{ role: "user", content: "international ".repeat(1_000) }] };
+    const model = { modelId: "gpt-4o", doGenerate: async () => ({ content: [] }) };
+    await handoffMiddleware({ project, contextWindow: 4_000 }).wrapGenerate({ params, model });
+    for await (const _ of client.listThreads({ project })) console.log("kept");`;
+  const options = { env: { ...process.env, HANDOFF_SERVER: given.server }, timeout: 120_000 };
+  const ended = await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program, project], options);
+  assert.deepEqual([ended.stdout, await all(client.listThreads({ project }))], ["kept\n", []]);
 });
 
 test("with no server, the original prompt goes through with a warning", async () => {

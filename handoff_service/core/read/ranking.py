@@ -16,7 +16,7 @@ from handoff_service.core.thread.terms import pieces_of
 FULL_CANDIDATES = 500
 """How many of a thread's items that have every term are read, at most."""
 PARTIAL_CANDIDATES = 60
-"""How many items that lack the query as a phrase are weighed against each other, at most."""
+"""How many items with only some of the terms are read, and how many matches of one rank are weighed, at most."""
 SCANNED_ITEMS = 2_000
 """How many of the newest items are read through for what no term stands for, such as a symbol."""
 
@@ -186,7 +186,9 @@ class Ranking:
             closeness = found[0]
         elif self.matcher.literal(details := "\n".join([*attachments, arguments]).strip()):
             closeness, searched = Closeness.PHRASE, details
-        elif closeness is None or self.request.exact or self._count(closeness) >= PARTIAL_CANDIDATES:
+        elif closeness is None or self.request.exact:
+            return
+        if self._count(closeness) >= PARTIAL_CANDIDATES:
             return
         length = min(self.request.snippet_chars, MAX_SNIPPET) or (
             TOOL_SNIPPET if hit.kind in TOOL_KINDS else PROSE_SNIPPET
