@@ -11,6 +11,7 @@ from handoff_service.core.read.slices import position_in, slice_of
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item
 from handoff_service.core.thread.projection import describe
+from handoff_service.core.work.text import RECORD_ID
 from handoff_service.library.arguments import THREAD_ID, check_counts
 
 
@@ -26,7 +27,10 @@ class ReadBack:
     def read(
         self, item_id: str | int | None = None, text_offset: int = 0, max_chars_per_item: int | None = None
     ) -> str:
-        """The text of one item (`"#42"`, `"42"` or `42`), whole by default; with no id, of every omitted item."""
+        """The text of one item (`"#42"`, `"42"` or `42`), whole by default; with no id, of every omitted item.
+
+        `"work"` is the whole record of the work.
+        """
         if item_id is None:
             headed = ((name, self._item(name)) for name in self.omitted)
             return "\n\n".join(f"{name} {describe(it.kind, it.status)}\n{readable(it).text}" for name, it in headed)
@@ -43,6 +47,8 @@ class ReadBack:
         return MemoryReader(self._items, THREAD_ID, self._target.counter, self._window)
 
     def _item(self, item_id: str) -> Item:
+        if item_id == RECORD_ID:
+            return self._reader.item(item_id)
         position = position_in(item_id) or 0
         if not 1 <= position <= len(self._items) or self._items[position - 1].kind in PRIVATE_KINDS:
             message = f"no item {item_id!r}: use a reference from the request, #1 to #{len(self._items)}"

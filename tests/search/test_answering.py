@@ -101,6 +101,23 @@ async def test_a_model_does_not_find_its_own_calls(api):
     assert sorted(await positions(api, thread, "staging port")) == [1, 2, 3]
 
 
+async def test_the_whole_record_of_the_work_is_read_like_an_item(api):
+    changes = [{"kind": "ITEM_KIND_FILE_CHANGE", "paths": [f"src/m{n}.py"], "change": "+x"} for n in range(300)]
+    thread = await api.thread(user("Go."), *changes, command("make", "error: no rule", exit_code=2))
+    pieces, offset = [], 0
+    while offset is not None:
+        read = await api.ThreadRead(thread_id=thread, item_id="work", text_offset=offset, max_chars_per_item=1000)
+        pieces.append(read["items"][0]["text"])
+        offset = read["items"][0].get("next_text_offset")
+    record = "".join(pieces)
+    assert len(pieces) > 1 and "error: no rule" in record and all(f"m{n}.py" in record for n in range(300))
+    assert record in await ask(api, thread, "thread_read", item_id="work")
+    await api.RollBack(thread_id=thread, position=1)
+    assert "No work is on record" in await ask(api, thread, "thread_read", item_id="work")
+    named = await api.thread(user("Mine.", item_id="work"))
+    assert (await api.ThreadRead(thread_id=named, item_id="work"))["items"][0]["text"] == "Mine."
+
+
 def test_the_command_takes_the_options(tmp_path):
     log, db = tmp_path / "chat.json", ("--db", tmp_path / "h.db")
     log.write_text(json.dumps([{"role": "user", "content": text} for text in ("old port", "port, old", "old port")]))
@@ -114,9 +131,11 @@ async def test_the_library_answers_as_the_server_does(api):
     messages = case["messages"][:208]
     thread = (await api.import_log(messages))["thread_id"]
     fitted = fit(messages, model="gpt-4o", to="openai-chat")
+    assert fitted.read("work") in fitted.answer("thread_read", {"item_id": "work"})
     searches = [{"query": query} for query in ("tar", "tests pass coverage", "zebra", "MAX_RETR", "which archives?")]
     searches += [{"query": "git commit", "newest_first": True}, {"query": "zip file", "exact": True, "kind": "tool"}]
     reads = [{}, {"item_id": 5, "text_offset": 3}, {"item_id": "#3-#9"}, {"from_tail": True}, {"item_id": "#9999"}]
+    reads += [{"item_id": "work"}]
     for name, calls in (("thread_search", searches), ("thread_read", reads)):
         for arguments in calls:
             assert fitted.answer(name, arguments) == await ask(api, thread, name, **arguments), arguments

@@ -12,12 +12,13 @@ from handoff_service.core.identifiers import check_identifier
 from handoff_service.core.read.arguments import Arguments
 from handoff_service.core.read.pages import ItemSlice, ThreadRead, ThreadText, View
 from handoff_service.core.read.ranking import Hit, Hits, HitSource, ThreadSearch
-from handoff_service.core.read.slices import MAX_SLICE, READ_TOOL, SEARCH_TOOL, WORK, position_in
+from handoff_service.core.read.slices import MAX_SLICE, READ_TOOL, SEARCH_TOOL, position_in
 from handoff_service.core.read.snippets import TOOL_SNIPPET
 from handoff_service.core.request.layout import choose_marker
 from handoff_service.core.text import one_line, well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, TOOL_KINDS, Attachment, Kind, Role, ToolCall
 from handoff_service.core.thread.projection import LABELS, describe, reference
+from handoff_service.core.work.text import RECORD_ID, RECORD_LABEL
 
 _WINDOW_SHARE = 1 / 8
 _MOST_TOKENS = 6_000
@@ -197,7 +198,7 @@ def _excerpt(item: ItemSlice, name: str, text: str, returned: Collection[int]) -
     closing = f"more: text_offset={end}" if end < item.total_chars else "end"
     if position_in(name) is not None or item.kind is not Kind.SUMMARY:  # A summary has no position of its own.
         name = reference(item.position)
-    title = "record of the work" if name == WORK else f"{name} {describe(item.kind, item.status)}"
+    title = RECORD_LABEL if name == RECORD_ID else f"{name} {describe(item.kind, item.status)}"
     files = "".join(
         f"{marker} attachment, {'included' if index in returned else 'not included'}: {file}\n"
         for index, file in enumerate(() if item.text_offset else item.attachments)

@@ -11,7 +11,7 @@ from handoff_service.core.budget.counter import TokenCounter
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
 from handoff_service.core.read.answers import ReadCall, ToolAnswer, closed_thread
-from handoff_service.core.read.pages import ThreadRead, ThreadText, item_slice, no_such_item, private_item
+from handoff_service.core.read.pages import ThreadRead, ThreadText, item_slice, no_such_item, private_item, record_item
 from handoff_service.core.read.ranking import (
     FULL_CANDIDATES,
     PARTIAL_CANDIDATES,
@@ -24,7 +24,10 @@ from handoff_service.core.read.readable import readable
 from handoff_service.core.read.slices import position_in
 from handoff_service.core.read.snippets import Closeness
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, ToolCall
+from handoff_service.core.thread.meta import LiveItemMeta
 from handoff_service.core.thread.terms import term_hashes
+from handoff_service.core.work.record import work_record
+from handoff_service.core.work.text import RECORD_ID
 
 
 class MemoryReader:
@@ -52,9 +55,20 @@ class MemoryReader:
         except HandoffError as error:
             return call.refusal(error)
 
+    def item(self, name: str) -> Item:
+        """The item that a reference or an id names, or the record of the work."""
+        position = position_in(name) or next((item.position for item in self._items if item.item_id == name), 0)
+        if not position and name == RECORD_ID:
+            return self._record
+        if not 1 <= position <= len(self._items):
+            raise no_such_item(name, len(self._items))
+        if self._items[position - 1].kind in PRIVATE_KINDS:
+            raise private_item(name)
+        return self._items[position - 1]
+
     def read(self, request: ThreadRead) -> ThreadText:
         if request.item_id:
-            item = self._item(request.item_id)
+            item = self.item(request.item_id)
             return ThreadText(self._thread_id, (item_slice(item, readable(item), request),))
         kinds, size = request.view.kinds, request.page_size
         later = [item for item in self._items[request.after_position :] if item.kind in kinds]
@@ -88,13 +102,10 @@ class MemoryReader:
         contents = ((item.position, readable(item)) for item in self._items if item.kind not in PRIVATE_KINDS)
         return {n: frozenset(term_hashes("\n".join([shown.text, *shown.attachments]))) for n, shown in contents}
 
-    def _item(self, name: str) -> Item:
-        position = position_in(name) or next((item.position for item in self._items if item.item_id == name), 0)
-        if not 1 <= position <= len(self._items):
-            raise no_such_item(name, len(self._items))
-        if self._items[position - 1].kind in PRIVATE_KINDS:
-            raise private_item(name)
-        return self._items[position - 1]
+    @cached_property
+    def _record(self) -> Item:
+        shown = {item.position: item for item in self._items if item.kind not in PRIVATE_KINDS}
+        return record_item(work_record([LiveItemMeta(item, n, len) for n, item in shown.items()]), shown)
 
     def _by_bm25(self, items: Sequence[Item], wanted: Set[int]) -> list[Item]:
         """Those of `items` that hold any wanted term, in the order that SQLite's index gives."""

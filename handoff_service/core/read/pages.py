@@ -1,5 +1,6 @@
 """What a read asks for and returns: one item in slices, or a page of items."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,6 +10,8 @@ from handoff_service.core.read.slices import DEFAULT_SLICE, MAX_SLICE, slice_of
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Role, Status, role_of
 from handoff_service.core.thread.model import Run
 from handoff_service.core.thread.projection import reference
+from handoff_service.core.work.record import WorkRecord
+from handoff_service.core.work.text import RECORD_ID, whole_record_text
 
 _NAMED_ATTACHMENTS = 20
 
@@ -91,6 +94,11 @@ def item_slice(item: Item, content: Readable, request: ThreadRead, *, pruned: bo
         pruned=pruned,
         attachments=content.attachments[:_NAMED_ATTACHMENTS],
     )
+
+
+def record_item(record: WorkRecord, items: Mapping[int, Item]) -> Item:
+    """The whole record of the work, to be read like a summary. `items` are those at `record.positions`."""
+    return Item(Kind.SUMMARY, whole_record_text(record, items), item_id=RECORD_ID, position=record.first)
 
 
 def no_such_item(name: str, last_position: int) -> HandoffError:

@@ -9,8 +9,6 @@ DEFAULT_SLICE = 4_000
 MAX_SLICE = 50_000
 READ_TOOL = "thread_read"
 SEARCH_TOOL = "thread_search"
-WORK = "work"
-"""The `item_id` under which a read returns the record of the work."""
 
 _REFERENCE = re.compile(r"#?([0-9]{1,9})")
 

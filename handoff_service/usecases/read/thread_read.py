@@ -6,12 +6,23 @@ import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import MIB
-from handoff_service.core.read.pages import ItemSlice, ThreadRead, ThreadText, item_slice, no_such_item, private_item
+from handoff_service.core.read.pages import (
+    ItemSlice,
+    ThreadRead,
+    ThreadText,
+    item_slice,
+    no_such_item,
+    private_item,
+    record_item,
+)
 from handoff_service.core.read.readable import Readable, readable
 from handoff_service.core.read.slices import position_in
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.model import ModelSelection
-from handoff_service.store import Tx
+from handoff_service.core.work.record import work_record
+from handoff_service.core.work.text import RECORD_ID
+from handoff_service.store import Tx, bulk
+from handoff_service.store.database import Access
 from handoff_service.store.items import ItemRow, within_bytes
 from handoff_service.store.summaries import Summaries
 from handoff_service.usecases.common.service import Caller, Service
@@ -22,6 +33,8 @@ _LOADED_BYTES = 32 * MIB
 
 
 async def thread_read(service: Service, caller: Caller, request: ThreadRead) -> ThreadText:
+    if request.item_id == RECORD_ID and (record := await _record_of_work(service, caller, request.thread_id)):
+        return ThreadText(request.thread_id, (item_slice(record, readable(record), request),))
     if request.item_id:
         async with service.store.read(snapshot=False) as tx:
             return ThreadText(request.thread_id, (await _read_item(service, tx, caller, request),))
@@ -29,6 +42,17 @@ async def thread_read(service: Service, caller: Caller, request: ThreadRead) -> 
         raise invalid("text_offset belongs to one item: give item_id with it")
     async with service.store.read() as tx:
         return await _read_page(tx, caller, request)
+
+
+async def _record_of_work(service: Service, caller: Caller, thread_id: str) -> Item | None:
+    """None if the caller gave one of the thread's own items that id."""
+    async with service.store.long_read(Access.SEARCH) as tx:
+        row = await tx.threads.get(caller.tenant, thread_id)
+        if await tx.items.rows_by_id(row.key, [RECORD_ID]):
+            return None
+        record = await bulk.run(work_record, await service.cache.metas(tx, row))
+        items = await tx.items.load(row.key, record.positions)
+    return await bulk.run(record_item, record, items)
 
 
 async def _read_item(service: Service, tx: Tx, caller: Caller, request: ThreadRead) -> ItemSlice:
