@@ -9,6 +9,7 @@ from handoff_service.core.budget.formula import DEFAULT_TOKEN_CAP, Budget, Caps
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
 from handoff_service.core.handoff.render import render_handoff
+from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.request.conversation import Conversation
 from handoff_service.core.request.new_turn import new_turn, unanswered_request
 from handoff_service.core.request.note import Coverage
@@ -18,7 +19,6 @@ from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS
 from handoff_service.core.thread.meta import LiveItemMeta, split_instructions
 from handoff_service.core.thread.projection import reference, system_prompt
-from handoff_service.core.thread.unnest import Unnester
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, choice, read_history, read_target
 from handoff_service.library.read_back import ReadBack
 from handoff_service.library.spill import Spill

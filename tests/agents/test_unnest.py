@@ -5,10 +5,10 @@ import json
 import pytest
 
 from handoff_service import hand_off
+from handoff_service.core.handoff.unnest import Found, Unnester, launch_prompt
 from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS
 from handoff_service.core.request.note import OPENING
 from handoff_service.core.thread.items import Item, Kind, ToolCall
-from handoff_service.core.thread.unnest import Found, Unnester, launch_prompt
 from handoff_service.formats.wire import FORMATS
 from tests.agents.sessions import write_session
 from tests.support.service import assistant, user
@@ -152,6 +152,10 @@ async def test_text_that_only_looks_like_a_handoff_stays_the_users(api):
     assert tool_output["thread_id"] != thread and await api.texts(thread) == ["Build a menu.", "Built."]
 
 
+def proven(index):
+    return True
+
+
 async def test_a_command_that_read_the_file_and_did_more_keeps_the_rest(api):
     thread, text = await text_handoff(api)
 
@@ -161,12 +165,12 @@ async def test_a_command_that_read_the_file_and_did_more_keeps_the_rest(api):
     prompt = Item(Kind.USER_MESSAGE, launch_prompt(thread, "/data/handoff-h1.txt", ""))
     only, unrelated = ran("wc -l /data/handoff-h1.txt && cat /data/handoff-h1.txt", text), ran("ls", "menu.py")
     more = ran("pwd; cat /data/handoff-h1.txt; git status", f"/srv\n{text}\nclean")
-    first, second, third = Unnester().all([prompt, only, more, unrelated])
+    first, second, third = Unnester(proven).all([prompt, only, more, unrelated])
     assert (first, third) == (Found(only, thread), Found(unrelated))
     assert not second.echo_of and "Build a menu." not in second.item.output
     assert second.item.output.startswith("/srv\n") and second.item.output.endswith("\nclean")
     numbered = "".join(f"{n:6}\t{line}\n" for n, line in enumerate(text.splitlines(), 1))
-    (found,) = Unnester().all([prompt, ran("pwd && nl -ba /data/handoff-h1.txt", f"/srv\n{numbered}")])
+    (found,) = Unnester(proven).all([prompt, ran("pwd && nl -ba /data/handoff-h1.txt", f"/srv\n{numbered}")])
     assert found.item.output.startswith("/srv\n") and "Build a menu." not in found.item.output
-    (found,) = Unnester().all([prompt, ran("cat /data/handoff-h1.txt && cat terms", f"{text}\nA\nsee § 4\nB")])
+    (found,) = Unnester(proven).all([prompt, ran("cat /data/handoff-h1.txt && cat terms", f"{text}\nA\nsee § 4\nB")])
     assert found.item.output.endswith("\nA\nsee § 4\nB")

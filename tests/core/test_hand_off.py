@@ -34,7 +34,10 @@ def text_of(handoff):
 
 
 def test_the_exported_names():
-    assert handoff_service.__all__ == ["ErrorVerdict", "Handoff", "HandoffError", "classify_error", "hand_off"]
+    assert (
+        " ".join(handoff_service.__all__)
+        == "ErrorVerdict FittedContext Handoff HandoffError classify_error fit hand_off"
+    )
 
 
 def test_a_short_history_is_sent_whole_between_the_note_and_the_new_turn():

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handoff_service.config import Settings
+from handoff_service.core.handoff.unnest import launch_prompt
 from handoff_service.core.read.slices import READ_TOOL, SEARCH_TOOL
 from handoff_service.core.request.note import CARRY_ON, OPENING
 from handoff_service.core.text import one_line, printable
-from handoff_service.core.thread.unnest import launch_prompt
 from handoff_service.formats.agents.common.launch import Invocation, Session, Start
 from handoff_service.formats.agents.common.launch import SessionNotWritten as SessionNotWritten
 from handoff_service.usecases.agents.files import LaunchFiles, write_private

@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
+from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Item, Status
 from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run
-from handoff_service.core.thread.unnest import Unnester
 from handoff_service.formats.importers import Log, is_orphan_result, read_response, read_value, with_result
 from handoff_service.store.packing import PackedItem
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service, new_id
 from handoff_service.usecases.common.target import log_warnings, parse_json
+from handoff_service.usecases.ingest.proof import read_with_proof
 from handoff_service.usecases.ingest.staging import ImportProgress
 from handoff_service.usecases.ingest.upkeep import after_new_items
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed
@@ -63,7 +65,8 @@ class _Batch:
 async def append(service: Service, caller: Caller, request: Append) -> Appended:
     limits = service.settings.limits
     with ImportProgress() as progress:
-        batch = await anyio.to_thread.run_sync(_read_batch, request, limits, progress)
+        read = partial(anyio.to_thread.run_sync, _read_batch, request, limits, progress)
+        batch = await read_with_proof(service, caller, read, request.thread_id)
     async with service.store.write() as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
         if first := await batch.idempotency.replay(tx, row.key, Appended):
@@ -88,7 +91,7 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
     return appended
 
 
-def _read_batch(request: Append, limits: Limits, progress: ImportProgress) -> _Batch:
+def _read_batch(request: Append, limits: Limits, progress: ImportProgress, unnester: Unnester) -> _Batch:
     lists = (request.provider_threads, request.runs, request.attempts, request.turns, request.items)
     count = sum(map(len, lists))
     limits.check("batch_records", count, "the number of records in the batch")
@@ -104,8 +107,8 @@ def _read_batch(request: Append, limits: Limits, progress: ImportProgress) -> _B
         # A response's own time is in whole seconds, which cannot order the turns of a quick tool loop.
         batch.turns += [replace(it, turn_id="", report_time=None) for it in events if isinstance(it, ProviderTurn)]
         batch.warnings += log_warnings(log.info)
-        for item, echo_of in Unnester().all(event for event in events if isinstance(event, Item)):
-            if echo_of == request.thread_id:
+        for item, echo_of in unnester.all(event for event in events if isinstance(event, Item)):
+            if echo_of:
                 continue
             if is_orphan_result(item):
                 batch.results[len(items)] = item

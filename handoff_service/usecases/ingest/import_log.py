@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.text import compact_json, one_line
 from handoff_service.core.thread.items import Attachment, Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
@@ -22,6 +23,7 @@ from handoff_service.store.records import RawRecord
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
+from handoff_service.usecases.ingest.proof import read_with_proof
 from handoff_service.usecases.ingest.restore import is_export, restore_export
 from handoff_service.usecases.ingest.staging import ImportProgress, Spool, Staged, stage_log
 from handoff_service.usecases.ingest.upkeep import after_new_items
@@ -83,7 +85,16 @@ async def _receive_and_store(
             named = Thread(request.thread_id, request.title, request.project)
             thread, added = await restore_export(service, caller, path, spool, reading, named)
             return Imported(1.0, thread.thread_id, "handoff", added, last_position=thread.last_position)
-        staged = await bulk.run(stage_log, path, spool, limits, reading)
+
+        async def stage(unnester: Unnester) -> Staged:
+            spool.clear()
+            return await bulk.run(stage_log, path, unnester, spool, limits, reading)
+
+        async def continued(tx: Tx, staged: Staged) -> str:
+            row = None if request.thread_id else await _continued(tx, caller, request, staged, spool)
+            return row.thread.thread_id if row else request.thread_id
+
+        staged = await read_with_proof(service, caller, stage, continued)
         async with service.store.write() as tx:
             row = await _destination(tx, caller, request, staged, spool)
             surprises = await _surprises(tx, caller, request, row, staged, spool)
@@ -118,21 +129,27 @@ async def _holders(tx: Tx, caller: Caller, staged: Staged) -> list[str]:
     return (await tx.records.threads_with_source(caller.tenant, _source_id(staged)))[:_MOST_CANDIDATES]
 
 
-async def _destination(tx: Tx, caller: Caller, request: ImportChunk, staged: Staged, spool: Spool) -> ThreadRow:
-    """The thread that was named, or that holds this log, or that handed off to it; else a new one. Locked."""
-    if request.thread_id:
-        return await tx.threads.lock(caller.tenant, request.thread_id)
-    for thread_id in [*await _holders(tx, caller, staged), *staged.handoff_sources]:
+async def _continued(tx: Tx, caller: Caller, request: ImportChunk, staged: Staged, spool: Spool) -> ThreadRow | None:
+    """The thread that holds this log already, or else the one whose handoff the log starts from."""
+    for thread_id in filter(None, [*await _holders(tx, caller, staged), staged.continues]):
         row = await tx.threads.find(caller.tenant, thread_id)
         if row is None or (request.project and request.project != row.thread.project):
             continue
-        if staged.provider_thread_id or thread_id in staged.handoff_sources:
-            return await tx.threads.lock(caller.tenant, thread_id)
-        if await _grew_from(tx, row, staged, spool):
-            locked = await tx.threads.lock(caller.tenant, thread_id)
-            # Another server may have continued the list in another way while this one waited.
-            if locked.version == row.version + 1 or await _grew_from(tx, locked, staged, spool):
-                return locked
+        if staged.provider_thread_id or thread_id == staged.continues or await _grew_from(tx, row, staged, spool):
+            return row
+    return None
+
+
+async def _destination(tx: Tx, caller: Caller, request: ImportChunk, staged: Staged, spool: Spool) -> ThreadRow:
+    """The thread that was named, or that the log continues, or else a new one. It is locked."""
+    if request.thread_id:
+        return await tx.threads.lock(caller.tenant, request.thread_id)
+    if row := await _continued(tx, caller, request, staged, spool):
+        locked = await tx.threads.lock(caller.tenant, row.thread.thread_id)
+        # Another server may have continued a list in another way while this one waited.
+        is_settled = staged.provider_thread_id or staged.continues or locked.version == row.version + 1
+        if is_settled or await _grew_from(tx, locked, staged, spool):
+            return locked
     title = request.title or one_line(staged.info.title, MAX_TITLE_CHARS) or staged.first_words
     # The id follows from the log, so that the same file gives the same handoff, and two imports at once meet.
     thread_id = derived_id(request.project, staged.provider_thread_id or staged.content)

@@ -1,6 +1,7 @@
 """Restoring a JSON export."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.handoff.delivery import Delivery
 from handoff_service.core.identifiers import check_identifiers
 from handoff_service.core.limits import Limits
 from handoff_service.core.serialise import RecordError, load
@@ -16,13 +18,15 @@ from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
 from handoff_service.store.packing import ERASED
-from handoff_service.store.record_types import RECORD_TYPES
+from handoff_service.store.record_types import RECORD_TYPES, SavedResponse
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.staging import Spool
 from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.threads.export import EXPORT_KEY, EXPORT_VERSIONS, ExportedItem
 
 _STATE = attrgetter("position", "revision", "undone", "pruned")
+
+_SAVED_HANDOFF = re.compile(r'\{"thread_id":"(?:[^"\\]|\\.)*","handoff_id":"(\w{1,200})"')
 
 _LONGEST_RECORD_ID = 2_000
 """In bytes, and within what PostgreSQL can index."""
@@ -84,6 +88,8 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
     roomy = replace(limits, item_bytes=limits.item_bytes * _MOST_BYTES_PER_ESCAPED_BYTE)
     item_ids: set[int] = set()
     hashes: set[str] = set()
+    saved_handoffs: set[str] = set()
+    recorded_handoffs: set[str] = set()
     try:
         with path.open("rb") as file:
             scanner = Scanner(file, size, roomy, lambda position: report(position / size), checks_depth=True)
@@ -94,7 +100,11 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
                         version = max(version, _stage_item(exported, spool, limits, item_ids, hashes))
                 elif key == "records":
                     for value in scanner.elements():
-                        _stage_record(value, spool)
+                        match _stage_record(value, spool):
+                            case Delivery(handoff_id=handoff_id):
+                                recorded_handoffs.add(handoff_id)
+                            case SavedResponse(response_json=response) if named := _SAVED_HANDOFF.match(response):
+                                saved_handoffs.add(named[1])
                 else:
                     head[key] = scanner.value()
                     if key == EXPORT_KEY and head[key] not in EXPORT_VERSIONS:
@@ -103,6 +113,8 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
         check_identifiers(thread)
         if thread.last_position != spool.item_count or version >= 2**62:
             raise RecordError(f"it has {spool.item_count} of its {thread.last_position} items")
+        if missing := saved_handoffs - recorded_handoffs:
+            raise RecordError(f"it lacks the record of handoff {min(missing)}")
     except (BadJson, RecordError, UnicodeEncodeError) as error:
         raise HandoffError(Reason.UNREADABLE_LOG, f"the export is damaged ({error}): export it again") from None
     return thread, version
@@ -128,16 +140,18 @@ def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: 
     return exported.revision
 
 
-def _stage_record(record: Any, spool: Spool) -> None:
+def _stage_record(record: Any, spool: Spool) -> object:
     if not isinstance(record, dict) or not isinstance(record.get("shelf"), str):
         raise RecordError("a record names no shelf")
     record_type = RECORD_TYPES.get(record["shelf"])
     if record_type is None:
         raise _newer()
-    raw = record_type.raw(record_type.parse(json.dumps(record.get("value"))))
+    value = record_type.parse(json.dumps(record.get("value")))
+    raw = record_type.raw(value)
     if max(len(raw.record_id.encode()), len(raw.topic.encode())) > _LONGEST_RECORD_ID or abs(raw.sequence) >= 2**63:
         raise RecordError(f"a {raw.shelf} record has an impossible id or number")
     spool.add_record(raw)
+    return value
 
 
 def _newer() -> HandoffError:

@@ -11,12 +11,12 @@ from typing import Self
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.limits import MIB, Limits
 from handoff_service.core.text import one_line, printable
 from handoff_service.core.thread.erasure import TITLE_CHARS
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import ProviderTurn
-from handoff_service.core.thread.unnest import Unnester
 from handoff_service.formats.importers import Log, LogInfo, read_file
 from handoff_service.store import bulk
 from handoff_service.store.claims import BATCH_BYTES, BATCH_ROWS
@@ -95,6 +95,11 @@ class Spool:
             report((number + 1) / (self._page_count + 1))
         yield self._page
 
+    def clear(self) -> None:
+        self._file.seek(0)
+        self._file.truncate()
+        self._page, self._page_count, self.item_count = Page(), 0, 0
+
     def close(self) -> None:
         self._file.close()
 
@@ -112,7 +117,7 @@ class Staged:
 
     An item's id is `prefix` and a hash of all that was said and called up to it. So a log that has grown repeats its
     old ids, and one that was rewound parts from them where it branched. `opening_id` is the first user message's id,
-    and `content` hashes the results as well.
+    and `content` hashes the results as well. The log `continues` a thread if it starts from a proven handoff of it.
     """
 
     info: LogInfo
@@ -123,16 +128,15 @@ class Staged:
     content: str = ""
     first_words: str = ""
     last_turn: ProviderTurn | None = None
-    handoff_sources: list[str] = field(default_factory=list)
+    continues: str = ""
 
 
-def stage_log(path: Path, spool: Spool, limits: Limits, report: Callable[[float], None]) -> Staged:
+def stage_log(path: Path, unnester: Unnester, spool: Spool, limits: Limits, report: Callable[[float], None]) -> Staged:
     log = read_file(path, limits, report)
     session = one_line(printable(log.info.session_id), 150)
     provider_id = f"{log.info.format}:{session}" if session else ""
     chain, content = blake2b(provider_id.encode(), digest_size=8), blake2b(digest_size=8)
-    unnester = Unnester()
-    staged = Staged(log.info, provider_id, f"i{chain.hexdigest()[:6]}-", handoff_sources=unnester.sources)
+    staged = Staged(log.info, provider_id, f"i{chain.hexdigest()[:6]}-")
     for item, echo_of in unnester.all(_items(log, staged, spool)):
         said = (item.call.name, item.call.arguments) if item.call else (item.kind, item.text, item.command)
         chain.update("".join(f"{len(part)}:{part}" for part in said).encode())
@@ -140,9 +144,11 @@ def stage_log(path: Path, spool: Spool, limits: Limits, report: Callable[[float]
         row = packed(item, limits)._replace(item_id=staged.tip_id, provider_thread_id=provider_id)
         content.update(row.fingerprint.encode())
         spool.add_item(row, echo_of)
+        if unnester.claims and not (echo_of or unnester.claims[-1].next_id):
+            unnester.claims[-1].next_id = staged.tip_id
         if item.kind is Kind.USER_MESSAGE and not staged.opening_id:
             staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, TITLE_CHARS)
-    staged.content = content.hexdigest()
+    staged.content, staged.continues = content.hexdigest(), unnester.continues
     return staged
 
 

@@ -1,0 +1,107 @@
+"""Proving that what looks like a handoff in a log is one of ours: the items that it shows equal the stored ones."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from handoff_service.core.thread.items import Item, Kind, Status
+from handoff_service.core.thread.projection import OUTPUT_LABEL, item_text
+
+_WRAPPING_CHARS = 300
+"""What a format may add to a tool's result, such as a word for an error or an attachment's name."""
+
+_EXCERPT_CHARS = 60
+
+
+class ShownItem(NamedTuple):
+    """An item as a handoff shows it. A whole one has a single piece of text, and a shortened one may have several."""
+
+    position: int
+    kind: Kind
+    status: Status
+    whole: bool
+    pieces: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class HandoffClaim:
+    """Text in a log that claims to be a handoff of `thread_id`, with all that can be checked about it.
+
+    `opens_log` says that nothing was said before it, and `preface` is any text above its note. It speaks for positions
+    `first` to `last`. It shows `items` under labels, `results` as native tool pairs, and the project's `notes`.
+
+    A launch prompt shows nothing itself, and names a `file`. Its `excerpts` are the first lines, by position, of the
+    messages that the agent then read there. `next_id` is the id that an import gives the first item after it.
+    """
+
+    thread_id: str
+    opens_log: bool
+    preface: str = ""
+    first: int = 0
+    last: int = 0
+    items: list[ShownItem] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    notes: str = ""
+    file: str = ""
+    excerpts: dict[int, str] = field(default_factory=dict)
+    next_id: str = ""
+
+
+def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], calls: Iterable[Item]) -> bool:
+    """Whether the claim shows something, and nothing that differs from the thread.
+
+    `stored` has None for an item whose content was removed. Such an item proves nothing either way, nor does one that
+    was shown before it had finished. `calls` are the thread's tool calls within the claim's range.
+    """
+    if claim.file:
+        read = ((stored.get(position), line) for position, line in claim.excerpts.items())
+        return any(item and _first_words(item) and _holds(line, _first_words(item)) for item, line in read)
+    proofs = 0
+    for shown in claim.items:
+        if shown.position not in stored:
+            return False
+        if (item := stored[shown.position]) and shown.status is not Status.IN_PROGRESS:
+            if not _is_shown_as(item, shown):
+                return False
+            proofs += 1
+    outputs = [_plain(call.output) for call in calls]
+    for result in map(_plain, claim.results):
+        if not any(len(result) - len(output) < _WRAPPING_CHARS and _holds(result, output) for output in outputs):
+            return False
+    return proofs > 0 or (bool(claim.results) and any(outputs))
+
+
+def is_same_text(shown: str, stored: str) -> bool:
+    """Apart from white space, which editors and agents change."""
+    return _plain(shown) == _plain(stored)
+
+
+def _is_shown_as(item: Item, shown: ShownItem) -> bool:
+    if item.kind is not shown.kind:
+        return False
+    text = item_text(item)
+    if not shown.whole:
+        pieces = (_without_attachments(piece).strip("… \n") for piece in shown.pieces)
+        return all(_holds(_plain(text), _plain(piece)) for piece in pieces)
+    forms = [text, f"{item.text}\n{OUTPUT_LABEL}\n{item.output}"]  # a plan's echo may be there in full
+    body = "".join(shown.pieces)
+    return any(is_same_text(given, form) for given in (body, _without_attachments(body)) for form in forms)
+
+
+def _without_attachments(text: str) -> str:
+    lines = text.rstrip().split("\n")
+    while lines and lines[-1].startswith("[attachment"):
+        lines.pop()
+    return "\n".join(lines)
+
+
+def _first_words(item: Item) -> str:
+    return item.text.strip().partition("\n")[0][:_EXCERPT_CHARS].strip()
+
+
+def _holds(text: str, piece: str) -> bool:
+    return piece in text
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split())

@@ -1,0 +1,88 @@
+"""Checking what claims to be a handoff, in a log or a list of messages, against this tenant's stored threads."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import anyio
+
+from handoff_service.core.handoff.proof import HandoffClaim, is_same_text, shows_stored_items
+from handoff_service.core.handoff.unnest import Unnester
+from handoff_service.core.knowledge.block import notes_hash
+from handoff_service.core.request.layout import ExtraBlock
+from handoff_service.core.thread.items import Item, Kind
+from handoff_service.core.thread.projection import system_prompt
+from handoff_service.store import Tx
+from handoff_service.store.record_types import DELIVERIES
+from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.service import Caller, Service
+
+T = TypeVar("T")
+
+_LAUNCH_FILE = re.compile(r"handoff-(h[0-9a-f]+)\b.*")
+_MOST_PROMPTS = 100
+
+
+async def read_with_proof(
+    service: Service,
+    caller: Caller,
+    read: Callable[[Unnester], Awaitable[T]],
+    destination: str | Callable[[Tx, T], Awaitable[str]],
+) -> T:
+    """`read` a history, with only those handoffs as echoes that are proven and are of the thread that it goes to.
+
+    `destination` is that thread's id, or finds it. The first reading takes every claim on trust, so a history
+    is read again only if one then fails.
+    """
+    refused: set[int] = set()
+    while True:
+        unnester = Unnester(lambda index: index not in refused)
+        result = await read(unnester)
+        trusted = {index: claim for index, claim in enumerate(unnester.claims) if index not in refused}
+        if not trusted:
+            return result
+        async with service.store.read() as tx:
+            thread_id = destination if isinstance(destination, str) else await destination(tx, result)
+            row = await tx.threads.find(caller.tenant, thread_id) if thread_id else None
+            failed = {
+                index
+                for index, claim in trusted.items()
+                if not (row and claim.thread_id == thread_id and await _is_proven(service, tx, row, claim))
+            }
+        if not failed:
+            return result
+        refused.update(failed)
+
+
+async def _is_proven(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim) -> bool:
+    if claim.next_id and await tx.items.rows_by_id(row.key, [claim.next_id]):
+        return True  # an earlier import took it so, and its items may have been pruned or erased since
+    if claim.preface and not is_same_text(claim.preface, await _system_prompt(tx, row)):
+        return False  # a target with no system role has the prompt above the note; other words there quote it
+    if (named := _LAUNCH_FILE.fullmatch(claim.file)) and await tx.records.get(DELIVERIES, row.key, named[1]):
+        return True
+    if claim.notes and not (claim.items or claim.results):
+        return await _carried_notes(tx, row, claim.notes)
+    positions = [*(shown.position for shown in claim.items), *claim.excerpts]
+    stored: dict[int, Item | None] = {**await tx.items.load(row.key, positions)}
+    stored |= {head.position: None for head in await tx.items.rows_at(row.key, positions) if head.pruned}
+    calls: Sequence[int] = ()
+    if claim.results:
+        metas = await service.cache.metas(tx, row)
+        calls = [meta.position for meta in metas if meta.has_call and claim.first <= meta.position <= claim.last]
+    loaded = await tx.items.load(row.key, calls)
+    return await anyio.to_thread.run_sync(shows_stored_items, claim, stored, loaded.values())
+
+
+async def _system_prompt(tx: Tx, row: ThreadRow) -> str:
+    heads = await tx.items.page(row.key, 0, _MOST_PROMPTS, [Kind.SYSTEM_MESSAGE])
+    return system_prompt((await tx.items.load(row.key, [head.position for head in heads])).values())
+
+
+async def _carried_notes(tx: Tx, row: ThreadRow, notes: str) -> bool:
+    """A handoff of project notes alone shows no item, so it is known by the hash that its record has of them."""
+    wanted = notes_hash(ExtraBlock("", notes))
+    async for page in tx.records.all_raw(row.key, DELIVERIES.name):
+        if any(DELIVERIES.parse(record.body).notes == wanted for record in page):
+            return True
+    return False
