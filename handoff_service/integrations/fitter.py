@@ -116,15 +116,18 @@ class Fitter:
             window = int(refused * _UNSTATED_SHARE)
             if verdict.limit:  # scaled to our count, where the provider's is higher
                 window = min(refused, verdict.limit * refused // max(refused, verdict.used or 0))
+                self._remember(_model_key(request), verdict.limit)
+            _context(request, window)  # raises if no request can be so small, and then the window is of no use later
+            self._remember(_conversation_key(request), window)
             log.info("%s refused about %d tokens, so its window is taken as %d", request.model, refused, window)
-            with self._lock:
-                self._learned[_conversation_key(request)] = window
-                if verdict.limit:
-                    self._learned[_model_key(request)] = verdict.limit
         except Exception:
             log.warning("could not make the request smaller after an error", exc_info=True)
             return False
         return True
+
+    def _remember(self, key: Hashable, window: int) -> None:
+        with self._lock:
+            self._learned[key] = window
 
     def _window(self, request: Request[M]) -> int | None:
         given = self._given
@@ -148,7 +151,8 @@ def _model_key(request: Request[M]) -> Hashable:
 
 
 def _conversation_key(request: Request[M]) -> Hashable:
-    return _model_key(request), request.opening
+    """The output limit is part of it, since many providers count that against the window."""
+    return _model_key(request), request.opening, request.max_output_tokens
 
 
 def _context(request: Request[M], window: int) -> FittedContext:

@@ -71,6 +71,7 @@ async def test_the_fallback_fails_without_the_line_and_succeeds_with_it(provider
     assert fitted["messages"][-2:] == refused["messages"][-2:]
     assert tool_names(fitted) == (["look", "thread_read", "thread_search"] if framework.reads_back else ["look"])
     assert ("thread_read" in json.dumps(fitted["messages"])) == framework.reads_back
+    assert not later or "left out" not in later[-1]["messages"][-1]["content"]
     assert len(later) == (2 if framework.reads_back else 0)
     assert all(body["messages"][: len(fitted["messages"])] == fitted["messages"] for body in later)
     assert "16000-token window of" in caplog.text and "(#" in caplog.text
@@ -102,6 +103,15 @@ async def test_a_second_overflow_is_the_callers(provider, framework):
         await framework(provider.url, window=None).ask(conversation(aisles=40))
     first, second = map(tokens, provider.sent_to("small"))
     assert LIMIT < second < first * 0.7
+
+
+async def test_an_overflow_that_no_cut_helps_does_not_spoil_the_conversation(provider):
+    setup = LangChain(provider.url, window=None)
+    provider.states_limit = False
+    with pytest.raises(openai.BadRequestError):
+        setup.agent.invoke({"messages": [*SHORT, ("user", shelves(1, 1_500))]})
+    assert len(provider.sent_to("small")) == 1
+    assert await setup.ask(MEDIUM) == "Z4417"
 
 
 @every_framework

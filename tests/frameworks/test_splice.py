@@ -3,6 +3,7 @@
 import json
 from types import SimpleNamespace
 
+import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core import messages as lc
@@ -18,7 +19,7 @@ from handoff_service.integrations.litellm import HandoffCallback
 from handoff_service.integrations.pydantic_ai import HandoffCapability
 from tests.frameworks.agents import LangChain, as_pydantic
 from tests.frameworks.provider import conversation, shelves, tool_names
-from tests.frameworks.test_messages import BASE64, PNG, THINKING, text
+from tests.frameworks.test_messages import BASE64, DATA_URL, PNG, THINKING, text
 
 CHAT = conversation(aisles=8)
 HUGE = shelves(99, 2_000)
@@ -128,6 +129,18 @@ async def test_a_result_that_shares_a_message_with_the_new_turn_goes_with_its_ca
     sent, _ = await pydantic_ai_sends([*map(as_pydantic, CHAT[:1]), call, last])
     assert [part.content for part in sent[-1].parts] == ["Next."]
     assert all(message.parts for message in sent) and "tool_call_id" not in str(sent)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "pydantic-ai"])
+async def test_the_image_being_worked_on_stays_through_a_long_tool_loop(framework):
+    loop = [message for message in CHAT[1:] if message["role"] == "tool" or "tool_calls" in message]
+    if framework == "langchain":
+        sent = langchain_sends(lc.convert_to_messages([lc.HumanMessage([text("Match this."), IMAGE]), *loop])).messages
+        assert DATA_URL in str(sent[0].content)
+    else:
+        asked = pai.ModelRequest([pai.UserPromptPart(["Match this.", pai.BinaryContent(PNG, media_type="image/png")])])
+        sent, _ = await pydantic_ai_sends([asked, *map(as_pydantic, loop)])
+        assert [it.data for it in sent[0].parts[0].content if isinstance(it, pai.BinaryContent)] == [PNG]
 
 
 async def test_litellm_keeps_a_tail_messages_own_fields_but_not_claudes_thinking():
