@@ -19,6 +19,7 @@ from handoff_service.library.context_parts import parts_of
 
 M = TypeVar("M")
 
+_FILES_LEFT_OUT = "[attachments left out]"
 _FILE_BLOCKS = frozenset({"image", "image_url", "input_image", "file", "input_file", "document", "audio", "video"})
 _THINKING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning_content"})
 
@@ -69,7 +70,8 @@ def splice(history: Sequence[M], context: FittedContext, shape: MessageShape[M])
             if places := answered_at.get(_call_id(item)):
                 index = places.pop()
                 if shown := shortened.get(placed.position):
-                    outputs[index][_call_id(item)] = Output(shown.output, bool(shown.attachments))
+                    keeps_files = shown.attachments == placed.attachments
+                    outputs[index][_call_id(item)] = Output(shown.output or _FILES_LEFT_OUT, keeps_files)
     for call_id, places in answered_at.items():
         for index in places:
             outputs[index][call_id] = None
