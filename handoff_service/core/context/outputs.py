@@ -1,6 +1,6 @@
 """Tool results cut down to their caps. The stored item stays whole, and what is shown says where to read it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from handoff_service.core.budget.counter import Cost, TokenCounter
@@ -31,7 +31,8 @@ def within_caps(reply: Sequence[Item], caps: OutputCaps, coverage: Coverage, cou
         for item in reply
         if item.output
     }
-    over = {position: share for position, share in _shares(sizes, caps).items() if share < sizes[position]}
+    pages = {item.position for item in reply if caps.reply and item.call and item.call.name == coverage.read_tool}
+    over = {position: share for position, share in _shares(sizes, caps, pages).items() if share < sizes[position]}
     return [
         _cut_down(item, sizes[item.position], over[item.position], coverage, counter) if item.position in over else item
         for item in reply
@@ -44,11 +45,15 @@ def _affordable(result: Item, caps: OutputCaps, counter: TokenCounter) -> Item:
     return keeping(result) if caps.reply and tokens > caps.reply else result
 
 
-def _shares(sizes: Mapping[int, int], caps: OutputCaps) -> dict[int, int]:
-    """Small results stay whole, and the large ones share what is left equally."""
+def _shares(sizes: Mapping[int, int], caps: OutputCaps, pages: Set[int]) -> dict[int, int]:
+    """Small results stay whole, and the large ones share what is left equally.
+
+    `pages` of the read tool were sized for the window already, so only the cap on their reply holds.
+    """
     shares, left = {}, caps.reply or sum(sizes.values()) * len(sizes)
     for done, (position, size) in enumerate(sorted(sizes.items(), key=lambda pair: pair[1])):
-        shares[position] = min(size, caps.result or size, left // (len(sizes) - done))
+        most = size if position in pages else caps.result or size
+        shares[position] = min(size, most, left // (len(sizes) - done))
         left -= shares[position]
     return shares
 
