@@ -9,10 +9,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import grpc
+
+from handoff_service.v1 import threads_pb2
+from handoff_service.v1.model_pb2 import ITEM_KIND_USER_MESSAGE, Item
+from handoff_service.v1.service_pb2_grpc import HandoffServiceStub
 from scripts.faults.forked import doomed_server
 from scripts.faults.writers import Writers, expect, wait_until
 from tests.support.postgres import Postgres, postgres_server
@@ -108,18 +113,66 @@ def sqlite_over_quota(db: str) -> str:
 
 
 def postgres_disk_full() -> str:
-    """The disk of the tables. PostgreSQL stops when that of its own log is full, which is a restart to Handoff."""
+    with _postgres_on_small_disk() as (postgres, ballast), _outage(postgres.url(), _FULL, padding=20_000) as outage:
+        outage.wait_for_refusal()
+        outage.writers.read()
+        outage.end(ballast.unlink)
+    return outage.report()
+
+
+def delete_on_full_disk(address: str, ballast: Path) -> str:
+    """Fill the disk to its last byte around a thread, delete that, and write in the room that it leaves."""
+    with grpc.insecure_channel(address) as channel:
+        stub, words = HandoffServiceStub(channel), random.Random(3)
+
+        def append(thread_id: str) -> None:
+            item = Item(kind=ITEM_KIND_USER_MESSAGE, text=words.randbytes(10_000).hex(" ", 4))
+            stub.Append(threads_pb2.AppendRequest(thread_id=thread_id, items=[item]))
+
+        for thread_id in ("large", "small"):
+            stub.CreateThread(threads_pb2.CreateThreadRequest(thread_id=thread_id))
+        appends = 0
+        try:
+            while appends < 10_000:
+                append("large")
+                appends += 1
+        except grpc.RpcError as error:
+            expect(error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED, f"unclear status: {error}")
+        with suppress(OSError), ballast.open("ab", buffering=0) as file:
+            while file.write(bytes(4096)):
+                pass
+        stub.DeleteThread(threads_pb2.DeleteThreadRequest(thread_id="large"))
+        for _ in range(appends // 4):
+            append("small")
+    return f"deleted {appends} items from a full disk, and stored {appends // 4} in their place"
+
+
+def sqlite_delete_on_full_disk(folder: Path) -> str:
+    with server_process(folder / "handoff.db", program=(*_on_small_disk(folder), *_HANDOFF)) as server:
+        return delete_on_full_disk(server.address, _ballast(server.pid, folder))
+
+
+def postgres_delete_on_full_disk() -> str:
+    with _postgres_on_small_disk() as (postgres, ballast), server_process(postgres.url()) as server:
+        return delete_on_full_disk(server.address, ballast)
+
+
+def on_read_only_mount(folder: Path) -> tuple[str, ...]:
+    """Starts a command for which alone `folder` is a read-only mount."""
+    mount = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && exec "$@"'
+    return ("unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder))
+
+
+@contextmanager
+def _postgres_on_small_disk() -> Iterator[tuple[Postgres, Path]]:
+    """With the ballast of its tables' disk. PostgreSQL stops when that of its own log is full, which is a restart."""
     with postgres_server() as postgres:
         postgres.stop()
         disk = postgres.new_folder("disk")
         postgres.start(*_on_small_disk(disk))
         postgres.sql(f"CREATE TABLESPACE small LOCATION '{disk}'")
         postgres.sql("ALTER USER postgres SET default_tablespace = small")
-        with _outage(postgres.url(), _FULL, padding=20_000) as outage:
-            outage.wait_for_refusal()
-            outage.writers.read()
-            outage.end(_ballast(postgres.pid, disk).unlink)
-    return outage.report()
+        yield postgres, _ballast(postgres.pid, disk)
 
 
 @cache

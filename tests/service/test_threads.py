@@ -149,3 +149,9 @@ async def test_a_delete_leaves_no_text_in_the_servers_caches(api):
     assert [len(cache._values) for cache in caches] == [1, 1, 1]
     await api.DeleteThread(thread_id=thread)
     assert [len(cache._values) for cache in caches] == [0, 0, 0]
+
+
+async def test_markdown_cannot_drive_a_terminal(api):
+    thread = await api.thread(user("a\x1b]0;title\x07b\u202e\tc\r"), title="\x1b[2J")
+    markdown = (await api.export(thread, format="EXPORT_FORMAT_MARKDOWN")).decode()
+    assert "a\\u001b]0;title\\u0007b\\u202e\tc\\u000d" in markdown and "\x1b" not in markdown

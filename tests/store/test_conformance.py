@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 import pytest
@@ -10,7 +11,8 @@ from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import Thread
 from handoff_service.core.thread.terms import query_hashes
-from handoff_service.store import leases, open_store
+from handoff_service.store import leases, migrations, open_store
+from handoff_service.store.database import Project
 from handoff_service.store.migrations import MIGRATIONS, MIGRATIONS_TABLE
 from handoff_service.store.records import RawRecord
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed
@@ -186,3 +188,41 @@ async def test_a_newer_release_is_noticed_by_an_open_store_and_refused_by_a_new_
     with fails("STORE_TOO_NEW", "upgrade Handoff"):
         async with open_store(database):
             pass
+
+
+async def test_a_projects_search_keeps_to_its_tenant_and_its_other_threads(store):
+    async def made(name, text, tenant="t", project="p"):
+        async with store.write() as tx:
+            await tx.threads.create(tenant, Thread(name, project=project), NOW)
+        return await add(store, name, text, tenant=tenant)
+
+    own = await made("own", "rare common")
+    for name, text in (("both", "rare common"), ("rare", "rare"), *((f"c{n}", "common") for n in range(5))):
+        await made(name, text)
+    await made("elsewhere", "rare common", project="q")
+    await made("foreign", "rare common", tenant="u")
+    async with store.read() as tx:
+        search = partial(tx.connection.text_index.match_project, Project("t", "p", own), query_hashes("rare common"))
+        found = [await search(require_all=every, kinds=list(Kind), limit=3) for every in (True, False)]
+    assert [[place.thread_id for place in places] for places in found] == [["both"], ["both", "rare", "c4"]]
+
+
+async def test_the_first_releases_index_is_still_searched(database, monkeypatch):
+    (first, steps), *_ = MIGRATIONS.items()
+    (term,) = query_hashes("needle")
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "MIGRATIONS", {first: steps})
+        async with open_store(database) as store, store.write() as tx:
+            for statement in (
+                "threads (tenant, thread_id, project, version, last_position, update_time, body)"
+                " VALUES ('t', 'a', 'p', 1, 1, '2026-01-01', '{}')",
+                "items VALUES (1, 1, 'i', 1, 0, 0, 'plan', 'completed', '', '', 0, '', 0, 1, 1, 1, 1, '', '', '')",
+                f"item_index VALUES (1, 1, 1, ARRAY[{2**32 + term}])"
+                if "://" in database
+                else f"item_index (rowid, terms) VALUES ({2**32 + 1}, '{term}')",
+            ):
+                await tx.connection.execute(f"INSERT INTO {statement}")
+    async with open_store(database) as store, store.read() as tx:
+        search = tx.connection.text_index.match_project
+        assert await search(Project("t", "p", 0), [term], require_all=True, kinds=list(Kind), limit=5) == [(1, "a", 1)]
+        assert await match(store, 1, "needle") == [1]

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import random
 import shutil
 import sqlite3
 import stat
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from handoff_service.rpc.status import code_of
 from handoff_service.store import open_store
+from handoff_service.store.database import Access
 from handoff_service.store.sqlite import lock_file
 from handoff_service.usecases.threads.backup import back_up
 from tests.support.service import command, fails, handoff_command, running, user
@@ -99,6 +102,45 @@ async def test_a_deleted_thread_leaves_no_text_in_any_file(tmp_path):
         await api.DeleteThread(thread_id=thread)
         left = b"".join(contents(tmp_path).values())
     assert b"hunter2" not in left and b"bystander" in left
+
+
+async def test_a_delete_also_wipes_the_copies_that_rebalancing_left(tmp_path):
+    """Threads whose rows share pages. SQLite's own `secure_delete` leaves text of about one in a hundred."""
+    path, chance, missed_by_sqlite = tmp_path / "x.db", random.Random(1), 0
+    async with open_store(str(path)) as store:
+        live = list(range(10))
+        insert = "INSERT INTO records (shelf, topic, sequence, record_id, thread_key, body) VALUES ('', '', 0, ?, ?, ?)"
+        for fresh in range(10, 2_000):
+            texts = [(key, f"<{key:05}>" * chance.choice([5, 10, 30, 80, 200])) for key in chance.choices(live, k=40)]
+            doomed = live[index := chance.randrange(10)]
+            async with store.write(deleting=True) as tx:
+                await tx.connection.execute_many(insert, [(f"{fresh}.{n}", *row) for n, row in enumerate(texts)])
+                await tx.connection.execute("DELETE FROM records WHERE thread_key = ?", doomed)
+            live[index] = fresh
+            async with store.database.connect(Access.CHECKPOINT) as connection:
+                await connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if missed_by_sqlite := f"<{doomed:05}>".encode() in path.read_bytes():
+                break
+        assert missed_by_sqlite and await store.scrub(60)
+        assert f"<{doomed:05}>".encode() not in b"".join(contents(tmp_path).values())
+        async with store.read() as tx:
+            assert list(await tx.connection.fetch("PRAGMA integrity_check")) == [("ok",)]
+            rows = await tx.connection.fetch("SELECT thread_key, body FROM records")
+        assert rows and not any(body.replace(f"<{key:05}>", "") for key, body in rows)
+
+
+async def test_a_damaged_database_is_not_something_to_retry(tmp_path):
+    async with running(tmp_path / "x.db") as api:
+        thread = await api.thread(user("one"))
+    with closing(sqlite3.connect(tmp_path / "x.db")) as connection:
+        ((page,),) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'items'")
+    with (tmp_path / "x.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    async with running(tmp_path / "x.db") as api:
+        with fails("STORE_DAMAGED", "restore it from a backup") as caught:
+            await api.texts(thread)
+    assert code_of(caught.value.reason).name == "DATA_LOSS"
 
 
 async def test_a_write_waits_for_its_turn_among_processes_by_whatever_name(tmp_path, monkeypatch):
