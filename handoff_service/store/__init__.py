@@ -18,7 +18,7 @@ from handoff_service.store.location import file_of
 from handoff_service.store.migrations import migrate, missing_steps
 from handoff_service.store.records import Records
 from handoff_service.store.sqlite.driver import open_sqlite
-from handoff_service.store.threads import Threads
+from handoff_service.store.threads import ThreadRow, Threads
 
 _CHECK_SECONDS = 8
 _CLOSING_SECONDS = 5
@@ -92,6 +92,21 @@ class Store:
             if tx:
                 tx.claims.close()
         self._writes_failing = False
+
+    async def delete_thread(self, tenant: str, row: ThreadRow) -> None:
+        """Remove a thread with all that belongs to it, on a full disk too."""
+        was_failing = self._writes_failing
+        try:
+            async with self.write(deleting=True) as tx:
+                if (locked := await tx.threads.lock(tenant, row.thread.thread_id)).key == row.key:
+                    await tx.threads.delete(locked)
+        except HandoffError as error:
+            if error.reason is not Reason.STORE_FULL:
+                raise
+            was_failing = True
+            async with self.write(deleting=True) as tx:
+                await tx.claims.delete_at_once(row.key)
+        await self.database.reclaim(was_full=was_failing)
 
     async def undo_abandoned(self, name: str = "") -> None:
         """Remove what dead writers left half done, and what was written under the claims of this name."""

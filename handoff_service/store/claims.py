@@ -27,6 +27,7 @@ _GAP_SECONDS = 0.001
 """Between steps: long enough for a writer in another process to find the database free."""
 
 _LONGEST_POLL_SECONDS = 0.1
+_LAST_POSITION = 2**32 - 1
 _LIVE: set[str] = set()
 """The names of this process's running writes, which are not dead however long another write has held them up."""
 
@@ -122,6 +123,14 @@ class Claims:
         await self._connection.execute("DELETE FROM keys WHERE thread_key = ?", key)
         await self._remove(key, 0, 0)
 
+    async def delete_at_once(self, key: int) -> None:
+        """As `delete`, in one step and with no update. On a full disk PostgreSQL has no room for a new row."""
+        await self._connection.execute("DELETE FROM threads WHERE key = ?", key)
+        await self._connection.text_index.delete(key, 0, _LAST_POSITION)
+        await Blobs(self._connection).release(key, 0, _LAST_POSITION)
+        for table in ("items", "records", "keys"):
+            await self._connection.execute(f"DELETE FROM {table} WHERE thread_key = ?", key)
+
     async def undo_abandoned(self, name: str) -> None:
         """Remove what was written under the claims of this name, and under any that have expired."""
         for key in await abandoned(self._connection, name):
@@ -168,7 +177,7 @@ async def abandoned(connection: Connection, name: str = "") -> list[int]:
 
 
 async def item_batches(
-    connection: Connection, thread_key: int, after: int, through: int = 2**62
+    connection: Connection, thread_key: int, after: int, through: int = _LAST_POSITION
 ) -> AsyncIterator[tuple[int, int]]:
     """The first and last position of each batch of a thread's items."""
     sql = (

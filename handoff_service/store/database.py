@@ -123,6 +123,9 @@ class Database(Protocol):
         It waits that long for readers. Unless `thorough`, it leaves the reading of a large file to a later call.
         """
 
+    async def reclaim(self, *, was_full: bool) -> None:
+        """If the disk was full or nearly is, make the space of deleted rows usable without delay."""
+
 
 def project_marker(tenant: str, project: str) -> int:
     """What stands for a project in the text index. It is stored, so it can never change."""

@@ -120,7 +120,7 @@ def postgres_disk_full() -> str:
     return outage.report()
 
 
-def delete_on_full_disk(address: str, ballast: Path) -> str:
+def delete_on_full_disk(address: str, ballast: Path, vacuum: Callable[[], object] = lambda: None) -> str:
     """Fill the disk to its last byte around a thread, delete that, and write in the room that it leaves."""
     with grpc.insecure_channel(address) as channel:
         stub, words = HandoffServiceStub(channel), random.Random(3)
@@ -131,6 +131,8 @@ def delete_on_full_disk(address: str, ballast: Path) -> str:
 
         for thread_id in ("large", "small"):
             stub.CreateThread(threads_pb2.CreateThreadRequest(thread_id=thread_id))
+            append(thread_id)
+        vacuum()  # as on any database in use: a table's first vacuum needs room of its own
         appends = 0
         try:
             while appends < 10_000:
@@ -154,7 +156,7 @@ def sqlite_delete_on_full_disk(folder: Path) -> str:
 
 def postgres_delete_on_full_disk() -> str:
     with _postgres_on_small_disk() as (postgres, ballast), server_process(postgres.url()) as server:
-        return delete_on_full_disk(server.address, ballast)
+        return delete_on_full_disk(server.address, ballast, lambda: postgres.sql("VACUUM"))
 
 
 def on_read_only_mount(folder: Path) -> tuple[str, ...]:

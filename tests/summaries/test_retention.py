@@ -4,11 +4,13 @@ import json
 import re
 from datetime import timedelta
 
+import anyio
 import pytest
 
 from handoff_service.config.summaries import RetentionSettings
 from handoff_service.usecases.common.service import now
 from handoff_service.usecases.summaries import retention
+from handoff_service.usecases.threads import housekeeping
 from tests.summaries.support import compact, ranges, state, summaries, summarising, turns
 from tests.support.fake_model import Status
 from tests.support.service import TARGET, command, fails
@@ -205,3 +207,14 @@ async def test_the_servers_settings_apply_after_a_compaction_with_an_archive_fir
         assert await pruned_positions(api, thread) == [2, 3]
     archives = [json.loads(path.read_bytes()) for path in (tmp_path / "archive").rglob("*.json")]
     assert ["out0x" in str(archive["items"]) for archive in archives] == [True, True]
+
+
+@pytest.mark.both_stores
+async def test_retention_reaches_a_thread_that_nobody_writes_to(database, model, monkeypatch):
+    async with summarising(database, model) as api:
+        await compact(api, thread := await api.thread(*turns(2)), through_position=3)
+    monkeypatch.setattr(housekeeping, "TIDY_SECONDS", 0.02)
+    async with summarising(database, model, retention=RetentionSettings(max_age_days=0)) as api:
+        with anyio.fail_after(60):
+            while await pruned_positions(api, thread) != [2, 3]:
+                await anyio.sleep(0.02)

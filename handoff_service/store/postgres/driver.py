@@ -113,6 +113,13 @@ class _Postgres(Pool):
     async def scrub(self, seconds: float, *, thorough: bool) -> bool:
         return True
 
+    async def reclaim(self, *, was_full: bool) -> None:
+        """The largest tables go first, since vacuuming one can itself need a little room."""
+        for table in ("items", "blobs", "item_index", "records", "threads") if was_full else ():
+            with suppress(HandoffError):
+                async with self.connect(Access.READ) as connection:
+                    await connection.execute(f"VACUUM {table}")
+
 
 def open_postgres(url: str) -> AbstractAsyncContextManager[Database]:
     return aclosing(_Postgres(url))

@@ -135,6 +135,9 @@ class _Writer(_Reader):
                 self._lock.spend()
             try:
                 await self._configure()
+                if self._lock.disk_is_low:  # so that this write starts the log anew, and needs no more room for it
+                    with suppress(HandoffError):
+                        await self.execute("PRAGMA wal_checkpoint(PASSIVE)")
                 if access is not Access.CHECKPOINT:
                     await self.execute("BEGIN IMMEDIATE")
                 self._blocked_until = 0.0
@@ -194,6 +197,9 @@ class _ReadOnly(Pool):
     async def scrub(self, seconds: float, *, thorough: bool) -> bool:
         return True
 
+    async def reclaim(self, *, was_full: bool) -> None:
+        pass
+
 
 class _Writable(Pool):
     """A `Database`. Deleted text is zeroed at once, but stays in the log and in `residue` until a scrub."""
@@ -202,7 +208,7 @@ class _Writable(Pool):
 
     def __init__(self, path: Path, lock: LockFile, pages: Pages) -> None:
         super().__init__(_SCHEMA_WORDS, [_Writer(path, lock)], [_Reader(path) for _ in range(READERS)])
-        self._path, self._pages = path, pages
+        self._path, self._lock, self._pages = path, lock, pages
         self._scrubbing = asyncio.Lock()
 
     async def scrub(self, seconds: float, *, thorough: bool) -> bool:
@@ -225,6 +231,14 @@ class _Writable(Pool):
                 if (await connection.fetch("PRAGMA user_version"))[0][0] == deletes:
                     await connection.execute("PRAGMA user_version = 0")
             return True
+
+    async def reclaim(self, *, was_full: bool) -> None:
+        """A delete frees its rows' pages at once, but only marks its terms in the index."""
+        merging = was_full or self._lock.disk_is_low
+        with suppress(HandoffError):
+            while merging:
+                async with self.connect(Access.DELETE) as connection:
+                    merging = await index.merge_some(connection)
 
     async def _empty_log(self, deadline: float, then: Callable[[], None] = lambda: None) -> bool:
         """False if a reader still needs the log at the deadline. `then` runs before anyone can write again."""

@@ -110,6 +110,13 @@ class SqliteTextIndex:
         return [Place(*row) for row in rows]
 
 
+async def merge_some(connection: Connection) -> bool:
+    """One step of merging the whole index, which drops deleted terms. False once there is nothing left to merge."""
+    ((before,),) = await connection.fetch("SELECT total_changes()")
+    await connection.execute("INSERT INTO item_index (item_index, rank) VALUES ('merge', -100)")
+    return bool((await connection.fetch("SELECT total_changes()"))[0][0] - before > 1)
+
+
 def _queries(marker: str, terms: Sequence[int], require_all: bool) -> list[str]:
     groups = [terms] if require_all and terms else [[term] for term in terms]
     return [" AND ".join([marker, *map(str, group)]) for group in groups]

@@ -18,6 +18,7 @@ TURN_SECONDS = 120.0
 _POLL_SECONDS = 0.000_5
 _LEAST_RESERVE = MIB // 4
 _MOST_RESERVE = 8 * MIB
+_LOG_BYTES = MIB
 _REFILL_SECONDS = 0.05
 
 
@@ -25,6 +26,7 @@ class LockFile:
     """A lock across processes. Its content is zeros: the reserve, since even a delete first writes to the log."""
 
     def __init__(self, database: Path) -> None:
+        self.disk_is_low = False
         self._database = database
         self._refill_time = 0.0
         with translated(database):
@@ -48,24 +50,27 @@ class LockFile:
         fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def refill(self) -> None:
-        """Grow the reserve towards the database's size, by at most half of the disk's free space."""
+        """Grow the reserve towards the database's size, but leave the disk room for the log."""
         if time.monotonic() < self._refill_time:
             return
         self._refill_time = time.monotonic() + _REFILL_SECONDS
         with suppress(OSError):
-            if (held := os.fstat(self._file).st_size) < _MOST_RESERVE:
-                stored = self._database.stat().st_size + beside(self._database, "wal").stat().st_size
-                missing = min(_LEAST_RESERVE + stored, _MOST_RESERVE) - held
-                if missing > 0:
-                    os.pwrite(self._file, bytes(min(missing, shutil.disk_usage(self._database).free // 2, MIB)), held)
+            free, held = shutil.disk_usage(self._database).free, os.fstat(self._file).st_size
+            self.disk_is_low = free < _LOG_BYTES
+            stored = self._database.stat().st_size + beside(self._database, "wal").stat().st_size
+            missing = min(_LEAST_RESERVE + stored, _MOST_RESERVE) - held
+            if (more := min(missing, free - _LOG_BYTES, MIB)) > 0:
+                os.pwrite(self._file, bytes(more), held)
 
     def spend(self) -> None:
-        spend_reserve(self._database)
+        self.disk_is_low = spend_reserve(self._database)
         self._refill_time = time.monotonic() + _REFILL_SECONDS
 
 
-def spend_reserve(database: Path, below: int = _MOST_RESERVE) -> None:
+def spend_reserve(database: Path, below: int = _MOST_RESERVE) -> bool:
     """Give a database's reserve to the disk, if that has fewer bytes free than `below`."""
     with suppress(OSError):
         if shutil.disk_usage(database).free < below:
             os.truncate(beside(database, "lock"), 0)
+            return True
+    return False

@@ -13,7 +13,7 @@ from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.summaries.retention import apply_retention_everywhere
 
 TIDY_SECONDS = 1.0
-RETENTION_SECONDS = 600.0
+RETENTION_SECONDS = 60.0
 
 _WORDS_SECONDS = 600.0
 _SCRUB_SECONDS = 0.2

@@ -122,10 +122,10 @@ async def list_items(service: Service, caller: Caller, request: ListItems) -> It
 
 
 async def delete_thread(service: Service, caller: Caller, request: NamedThread) -> None:
-    async with service.store.write(deleting=True) as tx:
-        row = await tx.threads.lock(caller.tenant, request.thread_id)
+    async with service.store.read() as tx:
+        row = await tx.threads.get(caller.tenant, request.thread_id)
         handoff_ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}
-        await tx.threads.delete(row)
+    await service.store.delete_thread(caller.tenant, row)
     service.forget(row.key)
     await service.store.scrub(_SCRUB_SECONDS, thorough=not service.jobs.enabled)  # a server's timer does the rest
     if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
