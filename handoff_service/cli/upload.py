@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
@@ -14,7 +16,15 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB
 from handoff_service.rpc.backend import Backend
-from handoff_service.usecases.agents.logs import AGENT_NAMES, FoundLog, log_file, log_name, recent_logs, stored_session
+from handoff_service.usecases.agents.logs import (
+    AGENT_NAMES,
+    FoundLog,
+    file_to_upload,
+    log_file,
+    log_name,
+    recent_logs,
+    stored_session,
+)
 from handoff_service.v1.threads_pb2 import ImportLogRequest, ImportLogResponse
 
 STDIN = Path("-")
@@ -68,10 +78,7 @@ def _naming(source: str) -> Iterator[None]:
 async def _send(backend: Backend, settings: Settings, path: Path, head: ImportLogRequest) -> ImportLogResponse:
     """Shows progress, and then what was not understood."""
     result = ImportLogResponse()
-    with (
-        nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file,
-        closing(ProgressLine("importing")) as progress,
-    ):
+    with _opened(path, settings, head) as file, closing(ProgressLine("importing")) as progress:
         if not settings.server:  # a server may have other limits, and applies its own
             settings.limits.check("log_bytes", os.fstat(file.fileno()).st_size, "the log's size in bytes")
 
@@ -85,6 +92,28 @@ async def _send(backend: Backend, settings: Settings, path: Path, head: ImportLo
                 progress.show(result.progress)
     warn([*result.warnings, *(f"not understood, so left out: {n} x {name}" for name, n in result.skipped.items())])
     return result
+
+
+@contextmanager
+def _opened(path: Path, settings: Settings, head: ImportLogRequest) -> Iterator[BinaryIO]:
+    """The bytes to send. A server cannot see the files beside a log, and needs one conversation of an export."""
+    if path == STDIN:
+        yield sys.stdin.buffer
+        return
+    with tempfile.TemporaryDirectory(prefix="handoff-") as scratch:
+        try:
+            ready = file_to_upload(path, Path(scratch), settings.limits, head.conversation)
+        except HandoffError as error:
+            if "conversations" not in error.metadata:
+                raise
+            problem, *listing = error.message.splitlines()
+            for line in listing:
+                say_aside(line)
+            raise HandoffError(error.reason, problem, **error.metadata) from None
+        if ready != path:
+            head.ClearField("conversation")
+        with ready.open("rb") as file:
+            yield file
 
 
 async def file_or_thread(backend: Backend, settings: Settings, source: Path, project: str = "") -> ImportLogResponse:

@@ -1,6 +1,6 @@
 """Any history in: agents' logs, API message lists, request bodies and responses, as items and provider turns."""
 
-from handoff_service.formats.log_file import read_file
+from handoff_service.formats.log_file import file_to_upload, read_file, read_upload
 from handoff_service.formats.parsing.log import Log, LogInfo
 from handoff_service.formats.parsing.results import is_orphan_result, with_result
 from handoff_service.formats.wire.definitions import read_tools
@@ -10,10 +10,12 @@ from handoff_service.formats.wire.response import read_response
 __all__ = [
     "Log",
     "LogInfo",
+    "file_to_upload",
     "is_orphan_result",
     "read_file",
     "read_response",
     "read_tools",
+    "read_upload",
     "read_value",
     "with_result",
 ]

@@ -26,10 +26,15 @@ class SavedResponse:
 
 @dataclass(frozen=True, slots=True)
 class ImportedSource:
-    """A log that a thread holds, as far as the item `tip_id`."""
+    """A log that a thread holds, as far as the item `tip_id`.
+
+    `ids_agree` says whether its items are stored under the ids that reading the log gives. It is None in what an
+    earlier release stored, which read some logs in another way.
+    """
 
     source_id: str
     tip_id: str
+    ids_agree: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)

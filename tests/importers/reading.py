@@ -8,6 +8,7 @@ from handoff_service.core.thread.items import Item
 from handoff_service.formats.importers import read_file, read_value
 
 SAMPLES = {path.stem: path for path in sorted((Path(__file__).parent / "samples").iterdir())}
+FAULTS = Path(__file__).parent / "faults"
 API_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock")
 ASK = "Why is the café menu empty?"
 

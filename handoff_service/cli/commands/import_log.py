@@ -22,10 +22,16 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--thread", metavar="THREAD", help="continue this thread")
     parser.add_argument("--project", metavar="P", help="the project of a new thread")
     parser.add_argument("--title", metavar="T", help="the title of a new thread")
+    parser.add_argument("--conversation", metavar="C", help="of a ChatGPT export: its id, title or number in the list")
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
-    head = ImportLogRequest(thread_id=arguments.thread, project=arguments.project, title=arguments.title)
+    head = ImportLogRequest(
+        thread_id=arguments.thread,
+        project=arguments.project,
+        title=arguments.title,
+        conversation=arguments.conversation,
+    )
     async with open_backend(settings) as backend:
         if arguments.last:
             result = await upload_last(backend, settings, arguments.last, head)

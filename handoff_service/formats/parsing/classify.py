@@ -24,15 +24,17 @@ from handoff_service.formats.parsing.values import (
     to_json,
 )
 
-_PATH = ("file_path", "filePath", "path", "notebook_path", "target_file", "filename")
-_OLD = ("old_string", "oldString", "oldText", "old_str", "old_text", "search")
-_NEW = ("new_string", "newString", "newText", "new_str", "new_text", "replace")
-_CONTENT = ("content", "contents", "file_text", "insert_text", "new_source", "text")
+_PATH = ("file_path", "filePath", "path", "notebook_path", "target_file", "filename", "TargetFile")
+_OLD = ("old_string", "oldString", "oldText", "old_str", "old_text", "search", "TargetContent")
+_NEW = ("new_string", "newString", "newText", "new_str", "new_text", "replace", "ReplacementContent")
+_CONTENT = ("content", "contents", "file_text", "insert_text", "new_source", "text", "CodeContent")
+_EDITS = ("edits", "ReplacementChunks")
 _PATCH = ("input", "patch", "patchText", "diff")
-_FOLDER = frozenset({"workdir", "cwd", "directory", "dir_path", "working_directory"})
+_FOLDER = frozenset({"workdir", "cwd", "directory", "dir_path", "working_directory", "Cwd"})
 _INCIDENTAL = frozenset(
     {"description", "justification", "explanation", "instruction", "prefix_rule"}
     | {"timeout", "timeout_ms", "yield_time_ms", "max_output_tokens", "max_output_length"}
+    | {"toolAction", "toolSummary", "WaitMsBeforeAsync", "SafeToAutoRun", "Description", "Instruction"}
 )
 _SHELLS = frozenset({"bash", "sh", "zsh", "dash"})
 _MOST_LINE_PAIRS = 20_000
@@ -47,7 +49,7 @@ def _required(value: object) -> str:
 
 
 def _command(draft: Any, arguments: Record) -> None:
-    command = arguments.get("command") or arguments.get("cmd")
+    command = arguments.get("command") or arguments.get("cmd") or arguments.get("CommandLine")
     if isinstance(command, list):
         words = [text(word) for word in command]
         if len(words) == 2 and words[0] == "apply_patch":
@@ -77,7 +79,7 @@ class Folders:
 def _options(arguments: Record, shown: frozenset[str], folders: Folders) -> Iterator[str]:
     """The arguments that bear on what a call did, and that its item does not show already."""
     for key, value in arguments.items():
-        if key == "edits":
+        if key in _EDITS:
             yield from (line for edit in sequence(value) for line in _options(mapping(edit), shown, folders))
         elif not (key in shown or value is None or value is False or value == ""):
             said = text(value) if isinstance(value, str) else to_json(value, DEFAULT_LIMITS)
@@ -112,7 +114,7 @@ def _hunk(edit: Record) -> str:
 
 def _edit(draft: Any, arguments: Record) -> None:
     path = _required(first(arguments, *_PATH))
-    edits = [mapping(edit) for edit in sequence(arguments.get("edits"))]
+    edits = [mapping(edit) for edit in sequence(first(arguments, *_EDITS))]
     if not edits or first(arguments, *_OLD, *_NEW) is not None:
         edits.append(arguments)
     draft.change = "\n@@\n".join(map(_hunk, edits))
@@ -132,7 +134,7 @@ def _patch(draft: Any, arguments: Record) -> None:
 
 def _checklist_line(todo: Record) -> str:
     task, status = _required(first(todo, "content", "step", "description", "text", "title")), label(todo.get("status"))
-    if status == "completed":
+    if status in ("completed", "done"):
         return f"- [x] {task}"
     return f"- [ ] {task}" if status in ("", "pending") else f"- [ ] {task} ({status})"
 
@@ -149,12 +151,13 @@ _TOOLS: dict[Callable[[Any, Record], None], str] = {
     _command: "bash shell powershell terminal exec_command shell_command local_shell container.exec run_shell_command "
     "run_command run_terminal_cmd run_in_terminal execute_command execute_bash bash_code_execution",
     _edit: "edit multiedit notebookedit write replace edit_file write_file create_file write_to_file search_replace "
-    "str_replace str_replace_editor str_replace_based_edit_tool text_editor_code_execution",
+    "str_replace str_replace_editor str_replace_based_edit_tool text_editor_code_execution strreplace create "
+    "replace_file_content multi_replace_file_content",
     _patch: "apply_patch applypatch apply_diff patch",
-    _plan: "todowrite todo_write write_todos update_plan exitplanmode exit_plan_mode",
+    _plan: "todowrite todo_write write_todos update_plan exitplanmode exit_plan_mode todolist",
 }
 _SHOWN: dict[object, frozenset[str]] = {
-    _command: _INCIDENTAL | {"command", "cmd", "commands"},
+    _command: _INCIDENTAL | {"command", "cmd", "commands", "CommandLine"},
     _edit: _INCIDENTAL | {*_PATH, *_OLD, *_NEW, *_CONTENT},
     _patch: _INCIDENTAL | {*_PATH, *_PATCH},
 }

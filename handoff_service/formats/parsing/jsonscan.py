@@ -4,12 +4,11 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
 from handoff_service.core.text import text_encoding
-from handoff_service.formats.parsing.log import FORMATS
 from handoff_service.formats.parsing.values import check_depth, refuse_depth
 
 CHUNK_BYTES = 256 * 1024
@@ -20,7 +19,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class BadJson(Exception):
-    """`cut_off` says that the file ended inside the value."""
+    """Text that is not JSON. `cut_off` says that the file ended inside the value."""
 
     def __init__(self, line: int, problem: str, cut_off: bool) -> None:
         super().__init__(f"line {line:,}: {problem}")
@@ -28,10 +27,10 @@ class BadJson(Exception):
 
 
 class Scanner:
-    """Reads the first `size` bytes of `file`, so that every pass over a growing log sees the same text."""
+    """A cursor in JSON text. It reads the first `size` bytes of `file`, so every pass over a growing log is alike."""
 
     def __init__(
-        self, file: BinaryIO, size: int, limits: Limits, on_read: Callable[[int], None], checks_depth: bool
+        self, file: IO[bytes], size: int, limits: Limits, on_read: Callable[[int], None], checks_depth: bool
     ) -> None:
         self._checks_depth = checks_depth
         self._file, self._size, self._limits, self._on_read = file, size, limits, on_read
@@ -167,6 +166,6 @@ class Scanner:
         return HandoffError(
             Reason.UNREADABLE_LOG,
             f"line {line:,} has a byte (0x{error.object[error.start]:02x}) that is not valid {encoding.upper()}: "
-            f"the file is binary, damaged or in another encoding; give {FORMATS}, saved as UTF-8",
+            "the file is binary, damaged or in another encoding; save it as UTF-8",
             line=line,
         )

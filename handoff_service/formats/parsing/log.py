@@ -13,7 +13,6 @@ SHAPES = (
     "a message list or request body of OpenAI chat, OpenAI Responses, Anthropic, Gemini or Bedrock Converse, "
     "or the messages of LangChain, pydantic-ai or the AI SDK"
 )
-FORMATS = f"a log of Claude Code, Codex, pi, OpenCode or Gemini CLI, or {SHAPES}"
 MAX_SKIPPED_TYPES = 50
 MAX_WARNINGS = 20
 
@@ -22,9 +21,10 @@ Event = Item | ProviderTurn
 
 @dataclass
 class LogInfo:
-    """`format` and `session_id` are set before the first event; the rest is complete after the last.
+    """What is known of a log besides its events. `format` and `session_id` are set before the first of those.
 
-    `model` is the latest one. `skipped` counts what was not understood, by type.
+    `model` is the latest one. `skipped` counts what was not understood, by type. `lacks_files` says that the log
+    refers to a file which was not there, so that an earlier import of it may hold more.
     """
 
     format: str
@@ -35,6 +35,7 @@ class LogInfo:
     tools: tuple[ToolDefinition, ...] = ()
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    lacks_files: bool = False
 
     def skip(self, what: str) -> None:
         count_skip(self.skipped, what)
@@ -48,6 +49,8 @@ class LogInfo:
 
 @dataclass
 class Log:
+    """A history as it is being read. `info` is complete after the last event."""
+
     info: LogInfo
     events: Iterator[Event]
 

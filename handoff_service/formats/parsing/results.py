@@ -18,6 +18,7 @@ _EXIT_FOOTER = re.compile(
 )
 _NEVER_RAN = ("exec_command failed", "apply_patch verification failed", "patch rejected", "exec command rejected")
 _POLLED = ("Command: ", "Chunk ID: ")
+_SCRIPT_FAILED = "Script failed\nWall time"
 _FOOTER_CHARS = 200
 _HAVE_EXIT_CODES = (Kind.COMMAND, Kind.FILE_CHANGE)
 
@@ -36,7 +37,7 @@ def complete(
             draft.exit_code = exit_code
         failed = bool(exit_code) or output.startswith(_NEVER_RAN)
     else:  # Codex reports the end of a long command to the call that polls it
-        failed = output.startswith(_POLLED) and bool(_stated_exit_code(output))
+        failed = output.startswith(_SCRIPT_FAILED) or (output.startswith(_POLLED) and bool(_stated_exit_code(output)))
     if failed and status is Status.COMPLETED:
         status = Status.FAILED
     draft.output, draft.status, draft.attachments = output, status, attachments

@@ -1,39 +1,44 @@
 """A file as a series of JSON records that can be read more than once."""
 
-import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
-from handoff_service.core.text import one_line
+from handoff_service.formats.parsing.containers import LogFile, unreadable
 from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
 from handoff_service.formats.parsing.log import LogInfo
-from handoff_service.formats.parsing.values import Record, check_depth
+from handoff_service.formats.parsing.values import Record, check_depth, section
 
 HISTORY_KEYS = ("messages", "contents", "input")
 MAX_BAD_LINES = 1_000
-_LONGEST_PATH = 300
 _SURVEY_SHARE = 0.3  # of the progress bar, for a pass that comes before the events
 
 
 class Source:
-    """The records are the lines of JSONL, the elements of an array, or the messages of a document.
+    """A log's records: the lines of JSONL, the elements of an array, or the messages of a document.
 
     A document is an object that lists messages under `history_key`. Its other fields are `head`.
+    `companions` are the other files that the log refers to, by the names that its agent gives them, and `conversation`
+    is the user's choice where the file holds several.
     """
 
-    def __init__(self, path: Path, limits: Limits, progress: Callable[[float], None] | None = None) -> None:
+    def __init__(
+        self,
+        file: LogFile,
+        limits: Limits,
+        progress: Callable[[float], None] | None = None,
+        companions: Mapping[str, LogFile] | None = None,
+        conversation: str = "",
+    ) -> None:
         self.limits = limits
+        self.companions = companions or {}
+        self.conversation = conversation
         self.head: Record = {}
         self.history_key = ""
         self.is_array = False
-        self._path, self._progress = path, progress
+        self._file, self._progress = file, progress
         self._done = 0.0
-        self._size = self._measure()
-        limits.check("log_bytes", self._size, "the log's size in bytes")
         with self._scan(_SURVEY_SHARE) as scanner:
             self.is_array = scanner.peek() == "["
             if scanner.peek() == "{" or (not self.is_array and scanner.skip_to_record()):
@@ -52,20 +57,14 @@ class Source:
         """A pass that will stop early, and so makes no progress."""
         return self._records(info, 0.0)
 
+    def first(self, wanted: Callable[[Record], bool]) -> Record:
+        """The first record that is wanted, or an empty one."""
+        return next(filter(wanted, map(section, self.sample(LogInfo("")))), {})
+
     def mentions(self, word: str) -> bool:
         """A search of the text, far quicker than a survey."""
         with self._scan(0.0) as scanner:
             return scanner.holds(word)
-
-    def _measure(self) -> int:
-        try:
-            status = self._path.stat()
-        except (OSError, ValueError) as error:
-            name = one_line(str(self._path), _LONGEST_PATH)  # it may be a whole history, given in place of a path
-            raise _unreadable(f"cannot read {name}: {getattr(error, 'strerror', error)}") from error
-        if not stat.S_ISREG(status.st_mode):
-            raise _unreadable(f"{self._path} is not a regular file: give the path of one saved log")
-        return status.st_size
 
     @contextmanager
     def _scan(self, share: float) -> Iterator[Scanner]:
@@ -73,18 +72,14 @@ class Source:
         start = self._done
 
         def on_read(position: int) -> None:
-            self._report(start + (1 - start) * share * position / self._size)
+            self._report(start + (1 - start) * share * position / self._file.size)
 
-        try:
-            file = self._path.open("rb")
-        except OSError as error:
-            raise _unreadable(f"cannot read {self._path}: {error.strerror}") from error
-        with file:
+        with self._file.open() as file:
             try:
-                yield Scanner(file, self._size, self.limits, on_read, checks_depth=share == 1.0)
+                yield Scanner(file, self._file.size, self.limits, on_read, checks_depth=share == 1.0)
             except BadJson as error:
                 problem = "is cut off: save it again in full" if error.cut_off else "is not valid JSON"
-                raise _unreadable(f"the document {problem} ({error})") from None
+                raise unreadable(f"the document {problem} ({error})") from None
 
     def _report(self, done: float) -> None:
         self._done = min(done, 1.0)
@@ -138,7 +133,7 @@ def _lines(scanner: Scanner, info: LogInfo) -> Iterator[Any]:
             line = scanner.line
             bad_lines += 1
             if bad_lines > MAX_BAD_LINES:
-                raise _unreadable(f"more than {MAX_BAD_LINES:,} lines are not JSON ({error})") from None
+                raise unreadable(f"more than {MAX_BAD_LINES:,} lines are not JSON ({error})") from None
             if scanner.skip_to_record():
                 last = scanner.line - 1
                 where = f"lines {line:,} to {last:,}" if last > line else f"line {line:,}"
@@ -147,7 +142,3 @@ def _lines(scanner: Scanner, info: LogInfo) -> Iterator[Any]:
                 info.warn(f"skipped the last record, at line {line:,}: it is cut off")
             else:
                 info.warn(f"skipped from line {line:,} to the end: not valid JSON")
-
-
-def _unreadable(message: str) -> HandoffError:
-    return HandoffError(Reason.UNREADABLE_LOG, message)

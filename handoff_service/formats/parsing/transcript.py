@@ -14,6 +14,7 @@ from handoff_service.core.thread.items import Attachment, Kind, ProviderState, S
 from handoff_service.core.thread.model import ProviderTurn, Usage
 from handoff_service.formats.parsing.classify import Folders, classify
 from handoff_service.formats.parsing.draft import Draft, seal
+from handoff_service.formats.parsing.embedded import SHORTEST_FILE_CHARS, split_thinking, without_files
 from handoff_service.formats.parsing.log import Event, LogInfo
 from handoff_service.formats.parsing.results import complete
 from handoff_service.formats.parsing.values import (
@@ -32,7 +33,8 @@ from handoff_service.formats.parsing.values import (
 MAX_WAITING_EVENTS = 5_000
 MAX_WAITING_CHARS = 64 * MIB
 _MAX_NAME_SEARCH = 256
-_TOOL_CALL, _IN_PROGRESS = Kind.TOOL_CALL, Status.IN_PROGRESS  # looking up a member is slow on Python 3.11
+# Looking up a member is slow on Python 3.11.
+_TOOL_CALL, _REPLY, _IN_PROGRESS = Kind.TOOL_CALL, Kind.ASSISTANT_MESSAGE, Status.IN_PROGRESS
 
 
 class Touch(NamedTuple):
@@ -56,7 +58,7 @@ class Trace:
 
 
 class Transcript:
-    """Strings passed in must be well formed already, as those from `values.text` are."""
+    """The items and usage that a reader has found so far. Strings must be well formed, as `values.text` makes them."""
 
     def __init__(self, info: LogInfo, limits: Limits) -> None:
         self.info = info
@@ -95,6 +97,9 @@ class Transcript:
         self, kind: Kind, text: str, state: ProviderState | None = None, attachments: tuple[Attachment, ...] = ()
     ) -> None:
         """Add a model's text, reasoning or opaque state."""
+        if kind is _REPLY and "<think" in text[:40]:
+            thought, text = split_thinking(text)
+            self.reply(Kind.REASONING, thought)
         if text or state or attachments:
             self._measure(text, state.data_json if state else "", attachments)
             draft = Draft(kind, text)
@@ -131,7 +136,7 @@ class Transcript:
         self._hold(Draft(Kind.COMMAND, status=Status.IN_PROGRESS, command=command), key)
 
     def notice(self, name: str, output: str) -> None:
-        """Add the report of a background task, which an agent passes to its model as if the person had written it."""
+        """Add what a task, a hook or another agent told the model in the user's role, as a call's output."""
         self.end_reply()
         self.call(name, "{}", "")
         self.result("", output, name=name)
@@ -149,6 +154,9 @@ class Transcript:
     ) -> None:
         """Answer the open call with this id or, where one side has no id, the first one with this name."""
         self._measure(output, "", attachments)
+        if len(output) >= SHORTEST_FILE_CHARS:
+            output, embedded = without_files(output)
+            attachments += embedded
         draft = self._take(call_id) or self._take_by_name(call_id, name)
         if draft is None:
             call = ToolCall(name, "", call_id)

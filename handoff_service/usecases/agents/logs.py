@@ -16,6 +16,7 @@ from handoff_service.core.thread.items import Item, Kind
 from handoff_service.formats.agents import AGENTS
 from handoff_service.formats.agents.common.find import FoundLog as FoundLog
 from handoff_service.formats.discovery import FINDABLE, export_log, find_logs
+from handoff_service.formats.importers import file_to_upload as file_to_upload
 from handoff_service.formats.importers import read_file
 
 AGENT_NAMES = FINDABLE

@@ -23,6 +23,7 @@ from handoff_service.store.records import RawRecord
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
+from handoff_service.usecases.ingest.matching import match_items, matching_for
 from handoff_service.usecases.ingest.proof import read_with_proof
 from handoff_service.usecases.ingest.restore import is_export, restore_export
 from handoff_service.usecases.ingest.staging import ImportProgress, Spool, Staged, stage_log
@@ -43,6 +44,7 @@ class ImportChunk:
     thread_id: str = ""
     project: str = ""
     title: str = ""
+    conversation: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +90,7 @@ async def _receive_and_store(
 
         async def stage(unnester: Unnester) -> Staged:
             spool.clear()
-            return await bulk.run(stage_log, path, unnester, spool, limits, reading)
+            return await bulk.run(stage_log, path, unnester, spool, limits, reading, request.conversation)
 
         async def continued(tx: Tx, staged: Staged) -> str:
             row = None if request.thread_id else await _continued(tx, caller, request, staged, spool)
@@ -187,6 +189,12 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
     source = await tx.records.get(SOURCES, row.key, _source_id(staged))
     if source is None or not source.tip_id:
         return source is not None
+    if await _repeats(tx, row, spool, source.tip_id):
+        return True
+    return not source.ids_agree and (await match_items(tx, row, staged, spool, source)).holds_all
+
+
+async def _repeats(tx: Tx, row: ThreadRow, spool: Spool, tip_id: str) -> bool:
     async for page in spool.pages():
         await tx.claims.pause()
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in page.items])
@@ -195,7 +203,7 @@ async def _grew_from(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool) -> bo
             settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not (head.pruned or head.erased)
             if head is None or (settled and not await _is_same(tx, row.key, head, item)):
                 return False
-            if item.item_id == source.tip_id:
+            if item.item_id == tip_id:
                 return True
     return False
 
@@ -217,6 +225,8 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     # A session's log that lacks the last item imported from it is on another branch, or is an older copy.
     tip_id = source.tip_id if source and staged.provider_thread_id else ""
     parted = bool(tip_id) and not await _holds(tx, spool, tip_id)
+    matching = await matching_for(tx, row, staged, spool, source, parted)
+    parted &= not matching.is_needed
     added = updated = rolled_back = last_shared = 0
     # Changes to what is stored cannot be hidden from readers, so they wait for the last step.
     changed: list[PackedItem] = []
@@ -224,8 +234,9 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     async for page in spool.pages(progress.stage(_READING_SHARE, 1)):
         await tx.claims.pause()
         items = [item for item in page.items if page.echoes.get(item.item_id) != row.thread.thread_id]
+        items = matching.applied(items)
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in items])
-        new = []
+        new: list[PackedItem] = []
         for item in items:
             head = known.get(item.item_id)
             if head is None or (head.undone and parted and not head.erased):
@@ -235,7 +246,10 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
             last_shared = head.position
             rolled_back += bool(head.undone)
             reopens = item.status == Status.IN_PROGRESS and head.status != Status.IN_PROGRESS
-            if head.fingerprint != item.fingerprint and not (reopens or head.undone or head.pruned or head.erased):
+            holds_more = info.lacks_files and head.status != Status.IN_PROGRESS and head.body_bytes > len(item.body)
+            if head.fingerprint != item.fingerprint and not (
+                reopens or holds_more or head.undone or head.pruned or head.erased
+            ):
                 updated += 1
                 changed.append(item._replace(position=head.position))
         await writer.put_items(new)
@@ -243,15 +257,16 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
     await writer.put_items(changed)
     await tx.records.put_raw(row.key, changed_records)
 
-    warnings, rewound = list(info.warnings), []
+    warnings, rewound = [*info.warnings, *matching.warnings], []
     if rolled_back:
         advice = "to have them, import it into an empty thread"
         warnings.append(f"the thread's rollback holds, and leaves out {rolled_back:,} of the log's items: {advice}")
     if parted and not added:
         warnings.append("the thread already holds a later state of this log, and keeps it")
     else:
-        rewound = await _left_behind(writer, staged, last_shared) if parted else []
-        await tx.records.put(SOURCES, row.key, ImportedSource(_source_id(staged), staged.tip_id))
+        rewound = await _left_behind(writer, staged, last_shared) if parted else matching.stale
+        stored_tip = matching.stored_ids.get(staged.tip_id, staged.tip_id)
+        await tx.records.put(SOURCES, row.key, ImportedSource(_source_id(staged), stored_tip, not matching.is_needed))
         await _note_session(writer, staged)
     if rewound:
         await writer.undo(rewound)

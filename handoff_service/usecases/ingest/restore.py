@@ -40,7 +40,7 @@ def is_export(path: Path, limits: Limits) -> bool:
         scanner = Scanner(file, path.stat().st_size, limits, lambda _: None, checks_depth=False)
         try:
             return scanner.peek() == "{" and next(scanner.fields(), "") == EXPORT_KEY
-        except BadJson:
+        except (BadJson, HandoffError):  # it may be compressed, and if not the log's reader says what is wrong
             return False
 
 

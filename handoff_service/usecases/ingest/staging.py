@@ -17,7 +17,7 @@ from handoff_service.core.text import one_line, printable
 from handoff_service.core.thread.erasure import TITLE_CHARS
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import ProviderTurn
-from handoff_service.formats.importers import Log, LogInfo, read_file
+from handoff_service.formats.importers import Log, LogInfo, read_upload
 from handoff_service.store import bulk
 from handoff_service.store.claims import BATCH_BYTES, BATCH_ROWS
 from handoff_service.store.packing import PackedItem
@@ -131,8 +131,15 @@ class Staged:
     continues: str = ""
 
 
-def stage_log(path: Path, unnester: Unnester, spool: Spool, limits: Limits, report: Callable[[float], None]) -> Staged:
-    log = read_file(path, limits, report)
+def stage_log(
+    path: Path,
+    unnester: Unnester,
+    spool: Spool,
+    limits: Limits,
+    report: Callable[[float], None],
+    conversation: str = "",
+) -> Staged:
+    log = read_upload(path, limits, report, conversation)
     session = one_line(printable(log.info.session_id), 150)
     provider_id = f"{log.info.format}:{session}" if session else ""
     chain, content = blake2b(provider_id.encode(), digest_size=8), blake2b(digest_size=8)

@@ -756,12 +756,15 @@ class ImportLogRequest(_message.Message):
     THREAD_ID_FIELD_NUMBER: _builtins.int
     PROJECT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     """The pieces join to an agent log, a request body, a message list or a JSON export. Content decides which."""
     thread_id: _builtins.str
     """The thread to continue. By default, the one that this log or a handoff inside it came from, else a new one."""
     project: _builtins.str
     title: _builtins.str
+    conversation: _builtins.str
+    """Which conversation of a ChatGPT export to take: its id, its title, or its number in the list of them."""
     def __init__(
         self,
         *,
@@ -769,10 +772,11 @@ class ImportLogRequest(_message.Message):
         thread_id: _builtins.str = ...,
         project: _builtins.str = ...,
         title: _builtins.str = ...,
+        conversation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "project", b"project", "thread_id", b"thread_id", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "conversation", b"conversation", "project", b"project", "thread_id", b"thread_id", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,9 +1,11 @@
 """Claude Code's JSONL."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
 from handoff_service.core.thread.items import Attachment, Kind, Status
+from handoff_service.formats.agents.claude_code.spill import SpilledResults
 from handoff_service.formats.agents.claude_code.tree import INTERRUPTED, Survey, survey
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.markup import inside, opening_tag, without_leading, without_trailing
@@ -19,19 +21,29 @@ _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customT
 _BOOKKEEPING = frozenset(
     {"system", "progress", "file-history-snapshot", "queue-operation", "permission-mode", "last-prompt", "pr-link"}
     | {"agent-name", "agent-color", "agent-setting", "tag", "mode", "worktree-state", "attribution-snapshot"}
+    | {"cost-state", "continued-in", "frame-link", "atis-latch", "bridge-session", "file-history-delta", "relocated"}
 )
 _INJECTED = frozenset(
     {"system-reminder", "ide_opened_file", "ide_selection", "ide_diagnostics", "user-prompt-submit-hook"}
     | {"local-command-caveat", "local-command-stdout", "local-command-stderr"}
 )
+_NOTICE_TAGS = frozenset(
+    {"task-notification", "bash-notification", "teammate-message", "cross-session-message", "agent-message"}
+)
+_PEER_BANNER = re.compile(
+    r"\s*Another Claude session sent a message[^\n:]{0,60}:[ \t]*(?:\r?\n|<)|\[Cross-session idle"
+)
+_HOOK_FEEDBACK = re.compile(r"\s*(?:[A-Z][a-z]+){1,4}(?::\S+)? hook (?:feedback:[ \t]*[\r\n\[]|blocking error)")
 _REJECTIONS = ("The user doesn't want to", "Permission for this tool use was denied")
 _BEFORE_USERS_WORDS = ("the user said:", "following reason for the rejection:")
 _AFTER_USERS_WORDS = "\n\nNote: The user's next message"
+_WANTS_TO_CLARIFY = "The user wants to clarify these questions"
+_REQUEST_COMMANDS = frozenset({"goal", "plan", "loop"})  # answered locally, yet their arguments are for the model
 _TYPED_COMMAND = "!"
 _INTERFACE_COMMANDS = frozenset(
     {"add-dir", "agents", "clear", "color", "compact", "config", "context", "copy", "cost", "effort", "export", "fast"}
     | {"help", "hooks", "ide", "login", "logout", "mcp", "memory", "model", "output-style", "permissions", "plugin"}
-    | {"rename", "resume", "rewind", "sandbox", "status", "theme", "usage"}
+    | {"rename", "resume", "rewind", "sandbox", "status", "theme", "usage", "cd", "advisor"}
 )
 
 
@@ -44,16 +56,20 @@ def recognises(record: Record) -> bool:
 
 def read(source: Source) -> Log:
     found = survey(source.survey())
-    reader = ClaudeCodeReader(Transcript(LogInfo("claude-code", found.session_id), source.limits), found)
-    return Log(reader.out.info, reader.events(source))
+    info = LogInfo("claude-code", found.session_id)
+    return Log(
+        info, ClaudeCodeReader(Transcript(info, source.limits), found, SpilledResults(source, info)).events(source)
+    )
 
 
 class ClaudeCodeReader:
     """Turns the records of one log into items."""
 
-    def __init__(self, out: Transcript, found: Survey) -> None:
+    def __init__(self, out: Transcript, found: Survey, spilled: SpilledResults) -> None:
         self.out = out
         self._found = found
+        self._spilled = spilled
+        self._is_local = False  # whether the record being read is a command that never reached a model
         self._title_rank = 0
         self._last_line: Record = {}  # of the reply being read: each line repeats the usage, and the last is right
 
@@ -81,7 +97,7 @@ class ClaudeCodeReader:
                 info.title, self._title_rank = label(record.get(_TITLES[kind])), rank
         elif kind == "system" and record.get("subtype") == "local_command":
             if opening_tag(said := label(record.get("content"))).startswith("command-"):
-                self._say(_slash_command(said))
+                self._say(_slash_command(said, is_local=True))
         elif kind not in _BOOKKEEPING:
             info.skip(kind or "record without a type")
 
@@ -111,12 +127,20 @@ class ClaudeCodeReader:
     def _user(self, record: Record, content: object) -> None:
         if record.get("isCompactSummary"):
             self._say(tool_output(content, self.out.limits)[0], kind=Kind.SUMMARY)
+        elif sender := _sender(record, content):
+            self._notice(sender, tool_output(content, self.out.limits)[0])
         elif not record.get("isMeta"):
+            self._is_local = self._is_local or label(record.get("uuid")) in self._found.answered_locally
             texts: list[str] = []
             files: list[Attachment] = []
             for block in [{"type": "text", "text": content}] if isinstance(content, str) else sequence(content):
                 self.out.read(partial(self._user_block, record, texts, files), block, "block")
             self._say("\n\n".join(filter(None, texts)), tuple(files))
+        self._is_local = label(content).startswith("<local-command-caveat>")
+
+    def _notice(self, name: str, said: str) -> None:
+        self._report_usage()
+        self.out.notice(name.replace("-", "_"), said)
 
     def _user_block(self, record: Record, texts: list[str], files: list[Attachment], block: Record) -> None:
         kind = text(block.get("type"))
@@ -133,7 +157,7 @@ class ClaudeCodeReader:
         """What the person typed as a message. Whatever else stands in that place becomes its own item."""
         tag = opening_tag(said)
         if tag in ("command-name", "command-message"):
-            return _slash_command(said)
+            return _slash_command(said, self._is_local)
         if said.startswith(INTERRUPTED) and said.find("]") == len(said) - 1:
             self._say(said, kind=Kind.INTERRUPTION)
         elif tag == "bash-input":
@@ -142,8 +166,12 @@ class ClaudeCodeReader:
         elif tag in ("bash-stdout", "bash-stderr"):
             streams = (inside(said, "bash-stdout"), inside(said, "bash-stderr"))
             self.out.result(_TYPED_COMMAND, "\n".join(filter(None, streams)))
-        elif tag == "task-notification":
-            self.out.notice("task_notification", said)
+        elif tag in _NOTICE_TAGS:
+            self._notice(tag, said)
+        elif _PEER_BANNER.match(said):
+            self._notice("cross_session_message", said)
+        elif _HOOK_FEEDBACK.match(said):
+            self._notice("hook_feedback", said)
         else:
             return without_trailing(said, "system-reminder")
         return ""
@@ -152,6 +180,8 @@ class ClaudeCodeReader:
         """Answer a call, and return what the person said in rejecting it."""
         output, files = tool_output(block.get("content"), self.out.limits)
         output, failed = without_trailing(output, "system-reminder"), block.get("is_error")
+        is_rejection = failed and output.startswith(_REJECTIONS)
+        output = self._spilled.whole(output)
         status = Status.FAILED if failed else Status.COMPLETED
         if details.get("interrupted") or (failed and output.startswith(INTERRUPTED)):
             status = Status.INTERRUPTED
@@ -160,10 +190,10 @@ class ClaudeCodeReader:
         succeeded = ended and status is Status.COMPLETED and not output.startswith("Command running in background")
         call_id = text(block.get("tool_use_id"))
         self.out.result(call_id, output, status, exit_code=0 if succeeded else None, attachments=files)
-        if failed and output.startswith(_REJECTIONS):
+        if is_rejection:
             for marker in _BEFORE_USERS_WORDS:
-                if words := output.partition(marker)[2]:
-                    return words.partition(_AFTER_USERS_WORDS)[0].lstrip()
+                if words := output.partition(marker)[2].lstrip():
+                    return "" if words.startswith(_WANTS_TO_CLARIFY) else words.partition(_AFTER_USERS_WORDS)[0]
         return ""
 
 
@@ -171,10 +201,25 @@ def _reply_id(record: Record) -> str:
     return label(section(record.get("message")).get("id")) or label(record.get("uuid"))
 
 
-def _slash_command(said: str) -> str:
+def _sender(record: Record, content: object) -> str:
+    """Who wrote a record in the user's role, if the log says that no person did."""
+    origin = label(section(record.get("origin")).get("kind"))
+    if origin in ("", "human", "user"):
+        is_notification = record.get("commandMode") == "task-notification"
+        origin = "task-notification" if is_notification else "system" if record.get("promptSource") == "system" else ""
+    is_result = isinstance(content, list) and any(section(block).get("type") == "tool_result" for block in content)
+    if not origin or is_result:
+        return ""
+    return origin if origin == "task-notification" else f"{origin}_message"
+
+
+def _slash_command(said: str, is_local: bool) -> str:
     """The command as typed, unless it only worked the interface, as do all that open with a name and no arguments."""
     name, arguments = inside(said, "command-name"), inside(said, "command-args")
-    if name.removeprefix("/") in _INTERFACE_COMMANDS:
+    bare = name.removeprefix("/")
+    if bare in _INTERFACE_COMMANDS or (
+        is_local and opening_tag(said) == "command-name" and bare not in _REQUEST_COMMANDS
+    ):
         return ""
     if arguments:
         return f"{name} {arguments}"

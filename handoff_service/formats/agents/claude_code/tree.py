@@ -15,12 +15,17 @@ INTERRUPTED = "[Request interrupted by user"
 
 @dataclass
 class Survey:
-    """Records go by their numbers. `early` maps one that was written before its parent to that parent."""
+    """What a first pass learns of a log's tree. Records go by their numbers.
+
+    `early` maps one that was written before its parent to that parent. `answered_locally` holds the uuids of the slash
+    commands that Claude Code answered without a model.
+    """
 
     session_id: str = ""
     is_subagent: bool = False
     dropped: set[int] = field(default_factory=set)
     early: dict[int, int] = field(default_factory=dict)
+    answered_locally: set[str] = field(default_factory=set)
 
     def conversation(self, records: Iterable[object]) -> Iterator[object]:
         """`records` without the abandoned and repeated ones, and with a result never before its call."""
@@ -36,6 +41,8 @@ class Survey:
 
 @dataclass(slots=True)
 class _Node:
+    """A record's place in the tree."""
+
     number: int
     parent: str
     is_turn: bool
@@ -61,6 +68,8 @@ def survey(records: Iterable[object]) -> Survey:
             if uuid:
                 found.session_id = found.session_id or session_id
                 parent = label(record.get("parentUuid") or record.get("logicalParentUuid"))
+                if label(section(record.get("message")).get("content")).startswith("<local-command-std"):
+                    found.answered_locally.add(parent)
                 is_turn = is_turn and not record.get("isMeta")
                 nodes[uuid] = _Node(number, parent, is_turn, is_turn and _is_prompt(record))
     if subagent_id and not has_main:

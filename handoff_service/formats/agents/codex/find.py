@@ -13,4 +13,6 @@ def find(search: LogSearch) -> Iterator[FoundLog]:
         return label(meta.get("cwd")) in search.project and "subagent" not in section(meta.get("source"))
 
     sessions = search.folder("CODEX_HOME", search.home / ".codex") / "sessions"
-    return found_logs("codex", filter(belongs, sessions.rglob("rollout-*.jsonl")))
+    plain = set(sessions.rglob("rollout-*.jsonl"))
+    compressed = (path for path in sessions.rglob("rollout-*.jsonl.zst") if path.with_suffix("") not in plain)
+    return found_logs("codex", filter(belongs, [*plain, *compressed]))

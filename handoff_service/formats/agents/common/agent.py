@@ -1,9 +1,10 @@
 """The record that describes one agent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from handoff_service.core.limits import Limits
 from handoff_service.formats.agents.common.find import FoundLog, LogSearch
 from handoff_service.formats.agents.common.launch import Launcher
 from handoff_service.formats.parsing.log import Log
@@ -26,6 +27,10 @@ class Agent:
     """Lists a project's logs on this machine."""
     export: Callable[[FoundLog, Path], Path] | None = None
     """Writes a session that is not a file of its own into a scratch folder."""
+    companions: Callable[[Path, Limits], Mapping[str, Path]] | None = None
+    """The other files that the log at a path needs. It is asked about any file, so it must be quick to say none."""
+    choose: Callable[[Source], Record] | None = None
+    """Picks one conversation from a file that holds several."""
     launcher: Launcher | None = None
     overhead: int = 0
     """The tokens that a new session starts with: the agent's own system prompt and tools."""

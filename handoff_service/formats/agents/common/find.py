@@ -4,8 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+from handoff_service.core.errors import HandoffError
+from handoff_service.formats.parsing.containers import LogFile, open_unpacked
 from handoff_service.formats.parsing.values import Record, section
 
 _FIRST_LINE_BYTES = 4 * 1024 * 1024
@@ -51,9 +54,9 @@ def found_logs(agent: str, paths: Iterable[Path]) -> Iterator[FoundLog]:
 
 
 def first_line(path: Path) -> Record:
-    """Cheap enough to try on every log of every project."""
+    """A log's first record, read cheaply enough to try on every log of every project."""
     try:
-        with path.open("rb") as file:
+        with LogFile(str(path), 0, partial(open_unpacked, path)).open() as file:
             return section(json.loads(file.readline(_FIRST_LINE_BYTES)))
-    except (OSError, ValueError, RecursionError):
+    except (HandoffError, ValueError, RecursionError):
         return {}

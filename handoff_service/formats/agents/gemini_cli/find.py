@@ -6,6 +6,7 @@ from pathlib import Path
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.formats.agents.common.find import FoundLog, LogSearch, found_logs
+from handoff_service.formats.parsing.containers import log_file
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record
 
@@ -25,6 +26,6 @@ def find(search: LogSearch) -> Iterator[FoundLog]:
 
 def _head(path: Path) -> Record:
     try:
-        return Source(path, DEFAULT_LIMITS).head
+        return Source(log_file(path, DEFAULT_LIMITS), DEFAULT_LIMITS).head
     except HandoffError:
         return {}

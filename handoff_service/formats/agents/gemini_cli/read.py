@@ -1,28 +1,25 @@
 """Gemini CLI's sessions: one JSON document, or JSONL in which a message is written again when it changes."""
 
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from itertools import chain
 
 from handoff_service.core.thread.items import Attachment, Kind, Status
+from handoff_service.formats.agents.common.gemini_parts import read_prompt, tool_response
+from handoff_service.formats.agents.gemini_cli.versions import final_versions, is_header, is_snapshot
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import Record, label, mapping, moment, section, sequence, text, total
 from handoff_service.formats.wire.common.attachments import attachment
-from handoff_service.formats.wire.gemini.read import function_response
 
-_REFERENCED_FILES = "--- Content from referenced files ---"
-_INJECTED = ("System: Please continue.", "<session_context>")
+_ACKNOWLEDGEMENTS = ("Got it. Thanks for the additional context!", "Got it. Thanks for the context!")
+_PLAN_FEEDBACK = re.compile(r"Plan rejected\. User feedback: (.*)\n\nThe plan is stored at", re.DOTALL)
 _ENDINGS = {"success": Status.COMPLETED, "error": Status.FAILED, "cancelled": Status.INTERRUPTED}
 
 
 def recognises(record: Record) -> bool:
-    return _is_header(record) or (record.get("type") == "gemini" and "content" in record)
-
-
-def _is_header(record: Record) -> bool:
-    return "sessionId" in record and "projectHash" in record
+    return is_header(record) or (record.get("type") == "gemini" and "content" in record)
 
 
 def read(source: Source) -> Log:
@@ -34,60 +31,21 @@ def read(source: Source) -> Log:
     return Log(info, GeminiCliReader(Transcript(info, source.limits)).events(source))
 
 
-def _writes(records: Iterable[object], info: LogInfo) -> Iterator[tuple[str, object]]:
-    """Each message or rewind with its id, including the messages that an update lists."""
-    for value in records:
-        record = section(value)
-        update = section(record["$set"]) if "$set" in record else record if _is_header(record) else None
-        if update is None:
-            yield label(record.get("id")), value
-            continue
-        info.title = label(update.get("summary")) or info.title
-        if isinstance(messages := update.get("messages"), list):
-            yield from ((label(section(message).get("id")), message) for message in messages)
-
-
-def _standing(records: Iterable[object]) -> OrderedDict[str | int, int]:
-    """For each message that no rewind removed, in order, the number of its last write."""
-    last_writes: OrderedDict[str | int, int] = OrderedDict()
-    for number, (message_id, message) in enumerate(_writes(records, LogInfo(""))):
-        target = section(message).get("$rewindTo")
-        if target is None:
-            last_writes[message_id or number] = number
-        while isinstance(target, str) and target in last_writes:
-            last_writes.popitem()
-    return last_writes
-
-
 class GeminiCliReader:
     """Turns the records of one log into items."""
 
     def __init__(self, out: Transcript) -> None:
         self.out = out
+        self._call_ids = {""}
 
     def events(self, source: Source) -> Iterator[Event]:
-        yield from self.out.stream(self._message, self._final_versions(source))
+        yield from self.out.stream(self._message, final_versions(source, self.out.info))
         yield from self.out.finish()
-
-    def _final_versions(self, source: Source) -> Iterator[object]:
-        """The last version of each message, in the place of its first."""
-        due = list(reversed(_standing(source.survey()).values()))
-        wanted = set(due)
-        early: dict[int, object] = {}
-        for number, (_, message) in enumerate(_writes(source.records(self.out.info), self.out.info)):
-            if number in wanted:
-                early[number] = message
-            while due and due[-1] in early:
-                yield early.pop(due.pop())
 
     def _message(self, message: Record) -> None:
         out, kind = self.out, text(message.get("type"))
         if kind == "user":
-            sent, files = self._content(message.get("content"))
-            typed = self._content(message.get("displayContent"))[0]
-            if typed or not sent.startswith(_INJECTED):
-                said, expanded, _ = sent.partition(_REFERENCED_FILES)
-                out.say(Kind.USER_MESSAGE, typed or (said.rstrip("\n") if expanded else said), files)
+            self._user(message)
         elif kind == "gemini":
             self._reply(message)
         elif kind == "error":
@@ -97,8 +55,27 @@ class GeminiCliReader:
         elif kind not in ("info", "warning"):
             out.info.skip(kind or "record without a type")
 
+    def _user(self, message: Record) -> None:
+        out, content = self.out, message.get("content")
+        for answer in _fields(content, "functionResponse"):
+            if out.is_open(call_id := label(answer.get("id"))):
+                out.result(call_id, *tool_response(out, answer))
+        texts, files = self._parts(content)
+        if _fields(content, "functionResponse"):
+            files = ()  # a tool's, which its call has already
+        if typed := self._content(message.get("displayContent"))[0]:
+            out.say(Kind.USER_MESSAGE, typed, files)
+        elif summary := next(filter(is_snapshot, texts), ""):
+            out.say(Kind.SUMMARY, summary)
+        else:
+            read_prompt(out, texts, files)
+
     def _content(self, content: object) -> tuple[str, tuple[Attachment, ...]]:
-        """Text and files. Calls, results and thoughts that stand among the parts repeat the message's own fields."""
+        texts, files = self._parts(content)
+        return "\n".join(filter(None, texts)), files
+
+    def _parts(self, content: object) -> tuple[list[str], tuple[Attachment, ...]]:
+        """Texts and files. Calls, results and thoughts that stand among the parts repeat the message's own fields."""
         texts, files = [], []
         for value in content if isinstance(content, list) else [] if content is None else [content]:
             part = {"text": value} if isinstance(value, str) else mapping(value)
@@ -108,7 +85,7 @@ class GeminiCliReader:
                 files.append(file)
             elif "functionCall" not in part and "functionResponse" not in part:
                 self.out.info.skip(f"part {next(iter(part), '')}")
-        return "\n".join(filter(None, texts)), tuple(files)
+        return texts, tuple(files)
 
     def _reply(self, message: Record) -> None:
         out, reply_id = self.out, label(message.get("id"))
@@ -116,8 +93,11 @@ class GeminiCliReader:
         out.start_reply(reply_id)
         out.read(self._thoughts, message, "thoughts")
         said, files = self._content(message.get("content"))
-        out.reply(Kind.ASSISTANT_MESSAGE, said, attachments=files)
-        for call in sequence(message.get("toolCalls")):
+        if said not in _ACKNOWLEDGEMENTS or "model" in message:  # or else it was put in the model's mouth
+            out.reply(Kind.ASSISTANT_MESSAGE, said, attachments=files)
+        in_parts = _fields(message.get("content"), "functionCall")  # alone in a message restored from the context
+        restored = [call for call in in_parts if label(call.get("id")) not in self._call_ids]
+        for call in sequence(message.get("toolCalls")) or restored:
             out.read(self._call, call, "tool call")
         tokens = section(message.get("tokens"))
         used = total(tokens, "total") or total(tokens, "input", "output", "thoughts", "tool")
@@ -131,14 +111,23 @@ class GeminiCliReader:
     def _call(self, call: Record) -> None:
         out, name, call_id = self.out, text(call.get("name")), text(call.get("id"))
         out.call(name, call.get("args"), call_id)
+        self._call_ids.add(call_id)
         result, status = call.get("result"), _ENDINGS.get(label(call.get("status")))
         if status is None and not result:
             return
         said, files = self._content(result)
-        parts = map(section, result if isinstance(result, list) else [result])
-        answers = [mapping(part["functionResponse"]) for part in parts if "functionResponse" in part]
-        responses = [function_response(mapping(answer.get("response")), out.limits) for answer in answers]
+        answers = _fields(result, "functionResponse")  # an amended result also holds those of parallel calls
+        answers = [answer for answer in answers if answer.get("id") == call_id] or answers
+        responses = [tool_response(out, answer) for answer in answers]
         if status in (None, Status.COMPLETED):
             status = responses[0][1] if responses else Status.COMPLETED
         output = "\n".join(filter(None, [*(output for output, _ in responses), said]))
         out.result(call_id, output, status or Status.COMPLETED, name=name, attachments=files)
+        if name == "exit_plan_mode" and (feedback := _PLAN_FEEDBACK.match(output)):
+            out.say(Kind.USER_MESSAGE, feedback[1])
+
+
+def _fields(content: object, key: str) -> list[Record]:
+    """The values of the parts of one kind."""
+    parts = map(section, content if isinstance(content, list) else [content])
+    return [mapping(part[key]) for part in parts if key in part]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from handoff_service.core.thread.items import Attachment, Kind, ProviderState, Status
+from handoff_service.formats.agents.opencode.v2 import as_version_1
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
@@ -23,6 +24,8 @@ from handoff_service.formats.parsing.values import (
 from handoff_service.formats.wire.common.attachments import attachment
 
 _BOOKKEEPING = frozenset({"step-start", "step-finish", "patch", "snapshot", "compaction", "agent", "retry"})
+_BAD_CALL = "invalid"  # the tool that answers a call with a wrong name or wrong arguments
+_REFUSAL = "The user rejected permission to use this specific tool call with the following feedback: "
 _REASONING_APART_SINCE = (1, 4)  # before this version, the count of output includes reasoning
 
 
@@ -52,11 +55,16 @@ class OpenCodeReader:
         yield from self.out.finish()
 
     def _stands(self, message: object) -> bool:
-        return not self._undone_from or section(section(message).get("info")).get("id") != self._undone_from
+        record = section(message)
+        return not self._undone_from or section(record.get("info", record)).get("id") != self._undone_from
 
     def _message(self, message: Record) -> None:
         if message.keys() == {"info"} and recognises(message):
             return  # the head of a session that has no list of messages
+        if "info" not in message and "type" in message:
+            if restated := as_version_1(message):
+                self._message(restated)
+            return
         out, about, parts = self.out, mapping(message.get("info")), sequence(message.get("parts"))
         role = text(about.get("role"))
         if role == "user":
@@ -112,11 +120,13 @@ class OpenCodeReader:
         out.call(name, state.get("input"), call_id, signed)
         if state.get("status") in ("completed", "error"):
             output = text(first(state, "output", "error"))
-            status = Status.COMPLETED if state["status"] == "completed" else Status.FAILED
+            status = Status.COMPLETED if state["status"] == "completed" and name != _BAD_CALL else Status.FAILED
             if status is Status.FAILED and output == "Tool execution aborted":
                 status = Status.INTERRUPTED
             exit_code, files = integer(section(state.get("metadata")).get("exit")), _files(state.get("attachments"))
             out.result(call_id, output, status, name=name, exit_code=exit_code, attachments=files)
+            if status is Status.FAILED and output.startswith(_REFUSAL):
+                out.say(Kind.USER_MESSAGE, output.removeprefix(_REFUSAL))
 
     def _signed_reasoning(self, part: Record) -> ProviderState | None:
         metadata, readable = section(part.get("metadata")), part.get("text")

@@ -13,12 +13,13 @@ from pathlib import Path
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.formats.parsing.values import Malformed, Record, label, mapping, moment, section
 
+_TABLES = {"session": "part", "session_v2": "session_message"}
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
 class StoredSession:
-    """`path` is the database, or the session's own JSON file."""
+    """A session in OpenCode's storage. `path` is the database, or the session's own JSON file."""
 
     session_id: str
     path: Path
@@ -65,26 +66,45 @@ def _connect(database: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _in_database(database: Path, directories: Collection[str]) -> Iterator[StoredSession]:
-    query = """
-        SELECT id, time_updated,
-               (SELECT total(length(CAST(data AS BLOB))) FROM part WHERE session_id = session.id) AS size
-        FROM session WHERE directory = ? AND parent_id IS NULL"""
+def _in_database(database: Path, directories: Collection[str]) -> list[StoredSession]:
+    """Oldest first. Version 2 has tables of its own, and leaves those of version 1 behind."""
+    found = []
     with _connect(database) as connection:
-        for directory in directories:
-            for row in connection.execute(query, (directory,)):
-                yield StoredSession(row["id"], database, moment(row["time_updated"]) or _NEVER, int(row["size"]))
+        for table, contents in _layouts(connection).items():
+            query = f"""
+                SELECT id, time_updated,
+                       (SELECT total(length(CAST(data AS BLOB))) FROM {contents} WHERE session_id = s.id) AS size
+                FROM {table} s WHERE directory = ? AND parent_id IS NULL"""
+            for row in (row for directory in directories for row in connection.execute(query, (directory,))):
+                found.append(
+                    StoredSession(row["id"], database, moment(row["time_updated"]) or _NEVER, int(row["size"]))
+                )
+    return sorted(found, key=lambda session: session.modified)
+
+
+def _layouts(connection: sqlite3.Connection) -> dict[str, str]:
+    """Each table of sessions that the database has, oldest first, with the table of their contents."""
+    tables = {row["name"] for row in connection.execute("SELECT name FROM sqlite_master")}
+    return {table: contents for table, contents in _TABLES.items() if {table, contents} <= tables}
 
 
 def _from_database(database: Path, session_id: str) -> Iterator[Record]:
     """The session's own record, then its messages."""
     with _connect(database) as connection:
-        found = connection.execute("SELECT * FROM session WHERE id = ?", (session_id,)).fetchone()
-        if found is None:
+        copies = [
+            (table, dict(row))
+            for table in reversed(_layouts(connection))
+            for row in connection.execute(f"SELECT * FROM {table} WHERE id = ?", (session_id,))
+        ]
+        if not copies:
             raise ValueError("it is no longer there")
-        session = dict(found)
+        table, session = max(copies, key=lambda copy: moment(copy[1].get("time_updated")) or _NEVER)
         revert = json.loads(session.get("revert") or "null")
         yield {key: session.get(key) for key in ("id", "title", "directory", "version")} | {"revert": revert}
+        if table == "session_v2":
+            query = "SELECT id, type, data FROM session_message WHERE session_id = ? ORDER BY seq"
+            yield from (_row(row) | {"type": row["type"]} for row in connection.execute(query, (session_id,)))
+            return
         query = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
         for message in connection.execute(query, (session_id,)):
             parts = connection.execute("SELECT id, data FROM part WHERE message_id = ? ORDER BY id", (message["id"],))

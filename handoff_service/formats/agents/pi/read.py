@@ -1,8 +1,10 @@
 """pi's JSONL."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 
 from handoff_service.core.thread.items import Kind, ProviderState, Status
+from handoff_service.formats.agents.common.branches import last_branch
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
@@ -24,6 +26,7 @@ from handoff_service.formats.wire.history import read_content
 _BOOKKEEPING = frozenset({"session", "thinking_level_change", "label", "custom", "custom_message"})
 _INJECTED_ROLES = frozenset({"custom", "hookMessage", "system"})
 _INPUTS = ("input", "cacheRead", "cacheWrite")
+_SKILL = re.compile(r'<skill name="([^"\n]+)" location="[^"\n]*">\n.*?\n</skill>(?:\n\n|\Z)', re.DOTALL)
 _TYPED_COMMAND = "!"
 
 
@@ -34,26 +37,10 @@ def recognises(record: Record) -> bool:
 
 
 def read(source: Source) -> Log:
-    opening = next((record for record in map(section, source.sample(LogInfo(""))) if recognises(record)), {})
+    opening = source.first(recognises)
     header = opening if opening.get("type") == "session" else {}
     info = LogInfo("pi", label(header.get("id")), cwd=label(header.get("cwd")), model=label(header.get("modelId")))
     return Log(info, PiReader(Transcript(info, source.limits)).events(source))
-
-
-def _off_branch(records: Iterable[object]) -> set[int]:
-    """The numbers of the entries that are not on the way from the last one back to the root."""
-    numbers: dict[str, int] = {}
-    parents: dict[int, int | None] = {}
-    previous = None
-    for number, record in enumerate(map(section, records)):
-        if "parentId" in record:
-            parent = record["parentId"]
-            # A parent that was on a damaged line must not cost everything before it.
-            parents[number] = None if parent is None else numbers.get(label(parent), previous)
-            numbers[label(record.get("id"))] = previous = number
-    while previous is not None:
-        previous = parents.pop(previous)
-    return set(parents)
 
 
 class PiReader:
@@ -64,9 +51,7 @@ class PiReader:
         self._replies = 0
 
     def events(self, source: Source) -> Iterator[Event]:
-        dropped = _off_branch(source.survey()) if source.mentions('"parentId"') else set()
-        records = enumerate(source.records(self.out.info))
-        yield from self.out.stream(self._record, (record for number, record in records if number not in dropped))
+        yield from self.out.stream(self._record, last_branch(source, self.out.info, "id", "parentId"))
         yield from self.out.finish()
 
     def _record(self, record: Record) -> None:
@@ -85,7 +70,7 @@ class PiReader:
     def _message(self, message: Record, record: Record) -> None:
         out, role = self.out, text(message.get("role"))
         if role == "user":
-            read_content(out, Kind.USER_MESSAGE, message.get("content"))
+            read_content(out, Kind.USER_MESSAGE, _as_typed(message.get("content")))
         elif role == "assistant":
             self._assistant(message, record)
         elif role == "toolResult":
@@ -145,3 +130,13 @@ class PiReader:
             return out.state("gemini", {"text": thinking, "thought": True, "thoughtSignature": signature})
         item = section(parse_json(signature, out.limits)) if api.endswith("responses") else None
         return out.state("openai-responses", item) if item else None
+
+
+def _as_typed(content: object) -> object:
+    """pi puts a skill's whole text in the place of the command that invoked it."""
+    if isinstance(content, str):
+        skill = _SKILL.match(content)
+        return f"/skill:{skill[1]} {content[skill.end() :]}".rstrip() if skill else content
+    if isinstance(content, list) and content and isinstance(said := section(content[0]).get("text"), str):
+        return [content[0] | {"text": _as_typed(said)}, *content[1:]]
+    return content
