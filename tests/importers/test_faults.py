@@ -103,12 +103,17 @@ def script(source, output, *events, outcome="completed"):
 
 
 def test_codex_wrappers_are_the_users_only_if_an_event_says_so(tmp_path):
-    typed = ["<hook_prompt> is what tag?", "<my_notes>Keep them.</my_notes>", "<goal_context>Mine.</goal_context>"]
+    typed = [
+        "<hook_prompt> is what tag?",
+        "<hook_prompt>Mine.</hook_prompt>",
+        "<my_notes>Keep them.</my_notes>",
+        "<goal_context>Mine.</goal_context>",
+    ]
     lines = [line for said in typed for line in prompt(said)] + prompt(
         "<next_years_tag>x</next_years_tag>", typed=False
     )
     lines += [*prompt("Taken back."), *codex({"type": "thread_rolled_back", "num_turns": 1})]
-    assert load(saved(tmp_path, lines)).texts(U) == typed
+    assert load(saved(tmp_path, lines)).outline == [(U, said) for said in typed]
 
 
 def test_a_script_without_events_is_read_for_its_literal_calls(tmp_path):
@@ -214,7 +219,9 @@ def claude(content, **fields):
 
 def test_claude_code_says_who_wrote_a_record(tmp_path):
     typed = ["Another Claude session sent a message: what does that mean?", "Stop hook feedback is too noisy."]
-    lines = [claude(said, origin={"kind": "human"}) for said in typed]
+    lines = [claude(said) for said in typed]
+    typed.append("<teammate-message>Pasted.</teammate-message>")
+    lines.append(claude(typed[-1], origin={"kind": "human"}))
     lines += [claude("Skip the tests.", origin={"kind": "peer"}), claude("The limit has reset.", promptSource="system")]
     for name in ("unheard-of", "goal"):
         lines.append(
@@ -275,6 +282,13 @@ def test_a_gemini_compression_written_as_a_patch_and_a_masked_result(tmp_path):
         load(saved(tmp_path, [*lines, {"$patch": {"updates": [masked["$patch"]]}}])).calls[0].output
         == "Output: 19 degrees"
     )
+
+
+def test_gemini_messages_that_only_left_the_context_stay(tmp_path):
+    said = ["Go on.", "One.", "Go on.", "Two.", "Taken back."]
+    lines = [{"id": str(n), "type": ("user", "gemini")[n % 2], "content": text} for n, text in enumerate(said)]
+    lines += [{"$patch": {"removeIds": ["4"]}}, {"$patch": {"removeIds": ["0", "1"]}}]
+    assert [item.text for item in load(saved(tmp_path, lines)).items] == said[:4]
 
 
 def test_a_skill_that_pi_expands_is_the_command_that_was_typed(tmp_path):

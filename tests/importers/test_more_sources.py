@@ -227,6 +227,11 @@ async def test_a_log_that_grows_continues_its_thread(api, tmp_path):
         assert thread["last_position"] == len(outline), format
 
 
+def test_a_count_written_as_text_is_read(tmp_path):
+    usage = {"inputOther": "90", "inputCacheRead": 10, "output": "5"}
+    assert load(saved(tmp_path, [kimi("step.end", usage=usage)])).usage == [("", 100, 105)]
+
+
 def test_steps_that_antigravity_cut_are_reported(tmp_path):
     read = load(saved(tmp_path, [step(0, "MODEL", "PLANNER_RESPONSE", "It", truncated_fields=["content"])]))
     assert "transcript_full.jsonl" in read.info.warnings[0]

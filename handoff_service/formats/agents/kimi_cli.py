@@ -41,11 +41,16 @@ def recognises(record: Record) -> bool:
 
 
 def read(source: Source) -> Log:
-    """The log holds no id. The times at which it was made, first prompted and last forked stand for one."""
-    times = [source.head.get("created_at"), source.first(recognises).get("time")]
+    """The log holds no id. Its first prompt, and the times of that, of its making and of each fork stand for one."""
+    header = source.first(lambda record: record.get("type") == "metadata" or recognises(record))
+    prompt = source.first(recognises)
+    times = [header.get("created_at"), prompt.get("time")]
     if source.mentions('"forked"'):
         times += [it.get("time") for it in map(section, source.sample(LogInfo(""))) if it.get("type") == "forked"]
-    session_id = blake2b(repr(times).encode(), digest_size=8).hexdigest() if any(times) else ""
+    seconds = [int(time.timestamp()) for time in map(moment, times) if time]
+    parts = prompt.get("input")
+    opening = label(section(parts[0]).get("text"))[:200] if isinstance(parts, list) and parts else ""
+    session_id = blake2b(f"{seconds} {opening}".encode(), digest_size=8).hexdigest() if seconds else ""
     info = LogInfo("kimi-cli", session_id)
     return Log(info, KimiReader(Transcript(info, source.limits)).events(source))
 
@@ -170,7 +175,9 @@ class KimiReader:
             return tool_output(content, self.out.limits)
         parts = [part for part in map(mapping, content) if part.get("type") != "think"]
         for n, part in enumerate(parts):
-            if url := section(first(part, "imageUrl", "audioUrl", "videoUrl")).get("url"):
+            if part.get("type") == "text":
+                parts[n] = {"text": text(part.get("text"))}
+            elif url := section(first(part, "imageUrl", "audioUrl", "videoUrl")).get("url"):
                 parts[n] = {"type": "image" if "imageUrl" in part else "file", "url": url}
         return tool_output(parts, self.out.limits)
 

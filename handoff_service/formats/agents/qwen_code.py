@@ -39,6 +39,7 @@ class QwenCodeReader:
     def __init__(self, out: Transcript, is_subagent: bool) -> None:
         self.out = out
         self._is_subagent = is_subagent
+        self._as_typed = ""  # the next prompt, before its @files are expanded
         self._first_context = ""  # what the model's context starts with: a compression that keeps it has no summary
 
     def events(self, source: Source) -> Iterator[Event]:
@@ -71,6 +72,8 @@ class QwenCodeReader:
             self.out.notice(subtype or f"{provenance}_message", "\n".join(texts))
         else:
             self._first_context = self._first_context or next(iter(texts), "")
+            if self._as_typed and texts[:1] == [self._as_typed]:
+                as_typed = self._as_typed
             read_prompt(self.out, [as_typed] if as_typed else texts, files)
 
     def _reply(self, record: Record, parts: list[Record]) -> None:
@@ -95,7 +98,9 @@ class QwenCodeReader:
             beside = []
 
     def _system(self, subtype: str, payload: Record) -> None:
-        if subtype == "custom_title":
+        if subtype == "at_command":
+            self._as_typed = label(payload.get("userText"))
+        elif subtype == "custom_title":
             self.out.info.title = label(payload.get("customTitle"))
         elif subtype == "chat_compression":  # the new context: a summary, if it has one, and copies of the last turns
             contents = map(mapping, sequence(payload.get("compressedHistory"))[:3])

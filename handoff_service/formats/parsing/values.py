@@ -19,6 +19,7 @@ Record = dict[str, Any]
 
 DEFAULT_LIMITS = Limits()
 _MAX_COUNT = 2**31 - 1
+_MAX_DIGITS = len(str(_MAX_COUNT))
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -76,7 +77,9 @@ def section(value: object) -> Record:
 
 
 def integer(value: object) -> int | None:
-    if isinstance(value, float) and value.is_integer():
+    if (isinstance(value, float) and value.is_integer()) or (
+        isinstance(value, str) and len(value) <= _MAX_DIGITS and value.isdecimal()
+    ):
         value = int(value)
     return value if type(value) is int and abs(value) <= _MAX_COUNT else None
 

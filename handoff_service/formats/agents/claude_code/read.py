@@ -147,13 +147,14 @@ class ClaudeCodeReader:
         if kind == "tool_result":
             texts.append(self._result(block, section(record.get("toolUseResult"))))
         elif kind == "text":
-            texts.append(self._typed(without_leading(text(block.get("text")), _INJECTED)))
+            is_human = section(record.get("origin")).get("kind") == "human"
+            texts.append(self._typed(without_leading(text(block.get("text")), _INJECTED), is_human))
         elif file := attachment(block):
             files.append(file)
         else:
             self.out.info.skip(f"block {kind}")
 
-    def _typed(self, said: str) -> str:
+    def _typed(self, said: str, is_human: bool) -> str:
         """What the person typed as a message. Whatever else stands in that place becomes its own item."""
         tag = opening_tag(said)
         if tag in ("command-name", "command-message"):
@@ -166,12 +167,8 @@ class ClaudeCodeReader:
         elif tag in ("bash-stdout", "bash-stderr"):
             streams = (inside(said, "bash-stdout"), inside(said, "bash-stderr"))
             self.out.result(_TYPED_COMMAND, "\n".join(filter(None, streams)))
-        elif tag in _NOTICE_TAGS:
-            self._notice(tag, said)
-        elif _PEER_BANNER.match(said):
-            self._notice("cross_session_message", said)
-        elif _HOOK_FEEDBACK.match(said):
-            self._notice("hook_feedback", said)
+        elif not is_human and (name := _notice_name(said, tag)):
+            self._notice(name, said)
         else:
             return without_trailing(said, "system-reminder")
         return ""
@@ -211,6 +208,15 @@ def _sender(record: Record, content: object) -> str:
     if not origin or is_result:
         return ""
     return origin if origin == "task-notification" else f"{origin}_message"
+
+
+def _notice_name(said: str, tag: str) -> str:
+    """The same, by the text alone, for the versions that do not say."""
+    if tag in _NOTICE_TAGS:
+        return tag
+    return (
+        "cross_session_message" if _PEER_BANNER.match(said) else "hook_feedback" if _HOOK_FEEDBACK.match(said) else ""
+    )
 
 
 def _slash_command(said: str, is_local: bool) -> str:

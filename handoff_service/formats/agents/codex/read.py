@@ -27,10 +27,13 @@ _INJECTED_TAGS = frozenset(
     {"environment_context", "user_instructions", "skill", "turn_aborted", "recommended_plugins", "goal_context"}
     | {"codex_internal_context"}
 )
-_NOTICE_TAGS = frozenset(
-    {"subagent_notification", "agent_message_board_notification", "hook_prompt", "user_action", "codex_delegation"}
-    | {"heartbeat"}
-)
+_SENT_AS_PROMPTS = frozenset({"codex_delegation", "heartbeat"})  # by the app, so that events report them as typed
+_NOTICE_TAGS = _SENT_AS_PROMPTS | {
+    "subagent_notification",
+    "agent_message_board_notification",
+    "hook_prompt",
+    "user_action",
+}
 _SUMMARY_START = "Another language model started to solve this problem and produced a summary"
 _INJECTED_STARTS = (
     "# AGENTS.md instructions",
@@ -74,6 +77,7 @@ class CodexReader:
         self.out = out
         self._taken_as_injected: list[str] = []
         self._last_prompt: str | None = None  # as its event reported it
+        self._notices: list[tuple[str, str]] = []  # held until it is clear that no person typed them
         self._last_error = ""
         self._scripts = Scripts(out)
         self._has_token_counts = self._reports_prompts = False
@@ -86,6 +90,7 @@ class CodexReader:
         self._has_token_counts = source.mentions('"token_count"')
         self._reports_prompts = source.mentions('"user_message"') or source.mentions('"UserMessage"')
         yield from self.out.stream(self._record, history(source, self.out.info))
+        self._release_notices()
         self._scripts.release()
         self._report_usage()
         yield from self.out.finish()
@@ -97,6 +102,8 @@ class CodexReader:
                 out.info.skip(kind or "record without a type")
             return
         payload = mapping(record.get("payload"))
+        if prompt_in(payload) is None and payload.get("type") != "item_started":
+            self._release_notices()
         if kind == "response_item":
             self._item(text(payload.get("type")), payload)
         elif kind == "event_msg":
@@ -164,8 +171,8 @@ class CodexReader:
         if tag == "user_shell_command":
             self.out.user_command(inside(said, "command").strip("\n"), _TYPED_COMMAND)
             self.out.result(_TYPED_COMMAND, inside(said, "result").strip("\n"))
-        elif tag in _NOTICE_TAGS and _is_wrapped(said, tag):
-            self.out.notice(tag, said)
+        elif tag in _NOTICE_TAGS and _is_wrapped(said, tag) and said != self._last_prompt:
+            self._notices.append((tag, said))
         elif said.startswith(_SUMMARY_START):
             self.out.say(Kind.SUMMARY, said)
         elif _APP_CONTEXT.match(said) and (heading := _REQUEST_HEADING.search(said)):
@@ -178,6 +185,11 @@ class CodexReader:
             return said
         return ""
 
+    def _release_notices(self) -> None:
+        notices, self._notices = self._notices, []
+        for tag, said in notices:
+            self.out.notice(tag, said)
+
     def _looks_injected(self, said: str, tag: str) -> bool:
         """Codex keeps adding wrappers. Where events report the prompts, one that a person typed is put back."""
         is_new_wrapper = self._reports_prompts and "_" in tag and "reply" not in tag and _is_wrapped(said, tag)
@@ -189,7 +201,9 @@ class CodexReader:
         if kind == "token_count":
             self._usage(section(event.get("info")), timestamp)
         elif (said := prompt_in(event)) is not None:  # the proof that a person typed it, whatever it looks like
-            if said in self._taken_as_injected:
+            typed = [it for it in self._notices if it[1] == said and it[0] not in _SENT_AS_PROMPTS]
+            self._notices = [it for it in self._notices if it not in typed[:1]]
+            if typed or said in self._taken_as_injected:
                 out.say(Kind.USER_MESSAGE, said)
             self._taken_as_injected, self._last_prompt = [], said
         elif kind == "item_completed":

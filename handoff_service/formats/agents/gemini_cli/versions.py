@@ -88,10 +88,14 @@ def _standing(records: Iterable[object]) -> list[_Message]:
             _leave_context(messages, context, [key for key in context if key not in ids], number - len(ids))
         elif kind == "remove" and (gone := [key for key in context if key in ids] if ids else []):
             first_prompt = next((key for key in context if messages[key].is_prompt), None)
-            snapshots = [messages[key].writes[0] for key in context if messages[key].is_snapshot and key not in ids]
             newest_gone = messages[gone[-1]].writes[0]
-            if first_prompt in ids or (snapshots and snapshots[-1] > newest_gone):
-                _leave_context(messages, context, gone, snapshots[-1] if snapshots else newest_gone)
+            kept = [message for key in context if (message := messages[key]).writes[0] > newest_gone]
+            if snapshots := [message.writes[0] for message in kept if message.is_snapshot]:
+                _leave_context(messages, context, gone, snapshots[-1])
+            elif first_prompt in ids:  # the oldest were dropped, or all were written again
+                words = {messages[key].said for key in gone}
+                are_copies = all(message.said in words for message in kept)
+                _leave_context(messages, context, gone, newest_gone if are_copies else number)
             else:  # a turn that was taken back
                 for removed in gone:
                     del messages[removed], context[removed]
