@@ -38,8 +38,8 @@ test-newest-agents: .venv/.dev  ## Run the tests of the coding agents on their n
 	bash scripts/install_agents.sh newest
 	AGENT_VERSIONS=newest $(BIN)/python -m pytest tests/agents/real
 
-benchmark: .venv/.benchmarks  ## Measure selection and speed beside the peers, on the logs in LOGS
-	$(BIN)/python -m benchmarks $(LOGS)
+benchmark: .venv/.benchmarks  ## Measure selection and speed beside the peers, on the logs in LOGS and any PROBES file
+	$(BIN)/python -m benchmarks $(LOGS) $(if $(PROBES),--probes $(PROBES))
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -9,9 +9,11 @@ from benchmarks.recall import __main__ as recall
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("logs", help="a folder of agent logs or message lists")
-    logs = parser.parse_args().logs
+    parser.add_argument("--probes", metavar="FILE", help="a JSON list of questions about these logs")
+    options = parser.parse_args()
+    logs = options.logs
     speed.main([logs])  # first, while no cache has met these logs
-    recall.main([logs])
+    recall.main([logs, *(["--probes", options.probes] if options.probes else [])])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How much of what the agent needed next is in what a strategy sent. docs/selection.md defines the measures."""
+"""How much of what the agent needed next is in what a strategy sent. docs/benchmarks.md defines the measures."""
 
 import json
 from collections import Counter

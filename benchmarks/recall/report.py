@@ -1,4 +1,4 @@
-"""Score Handoff and its peers on a folder of logs and on long chats, and print the tables of docs/selection.md."""
+"""Score Handoff and its peers on a folder of logs and on long chats, and print the tables of docs/benchmarks.md."""
 
 import argparse
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.recall.cases import FEWEST_FACTS, MOST_CUTS, SHORTEST_HISTORY, Case, load_cases
 from benchmarks.recall.chats import CHAT_STRATEGIES, LANGUAGES, evidence_kept
 from benchmarks.recall.measures import Scores, average, measure
+from benchmarks.recall.probes import ProbeScores, load_probes, score_probes
 from benchmarks.recall.strategies import STRATEGIES, missing_package
 
 _PLOTTED_BUDGETS = (2_000, 4_000, 8_000, 16_000, 32_000)
@@ -30,6 +31,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             f" {options.shortest_history:,} tokens of history: give longer logs, or lower --shortest-history"
         )
     names = [name for name in options.strategies if _is_installed(name)]
+    try:
+        probes = load_probes(options.probes, cases) if options.probes else []
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read {options.probes}: {error}")
+    if options.probes and not probes:
+        parser.error(f'no probe in {options.probes} has the name of a log in {options.logs} as its "case"')
+
+    @cache
+    def probed(name: str, budget: int) -> ProbeScores:
+        return score_probes(STRATEGIES[name], cases, probes, budget)
 
     @cache
     def scores(name: str, budget: int) -> list[list[Scores]]:
@@ -38,6 +49,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     def overall(name: str, budget: int) -> Scores:
         return average(cut for case in scores(name, budget) for cut in case)
 
+    if probes:
+        print(f"{len(probes)} probes in {len({probe.case for probe in probes})} logs.")
+        kept_probes = ((f"{budget:,}", name, *probed(name, budget)) for budget in options.budgets for name in names)
+        _table(["budget", "strategy", *(field.replace("_", " ") for field in ProbeScores._fields)], kept_probes)
+        print()
     print(f"{sum(len(case.cuts) for case in cases)} cuts in {len(cases)} logs.")
     rows = ((f"{budget:,}", name, *overall(name, budget)) for budget in options.budgets for name in names)
     _table(["budget", "strategy", *_MEASURES], rows)
@@ -51,7 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _table(["evidence kept in chats", *CHAT_STRATEGIES], kept)
     if options.plot:
         within = [name for name in names if overall(name, options.budgets[0]).over_budget < 0.5]
-        _plot({name: [overall(name, budget).recall for budget in _PLOTTED_BUDGETS] for name in within}, options.plot)
+        score = probed if probes else overall
+        lines = {name: [score(name, budget)[0] for budget in _PLOTTED_BUDGETS] for name in within}
+        _plot(lines, "probes kept" if probes else "names recalled", options.plot)
     return 0
 
 
@@ -59,13 +77,14 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.recall", description=__doc__)
     add = parser.add_argument
     add("logs", type=Path, help="a folder of logs in any format that `handoff import` reads")
+    add("--probes", type=Path, metavar="FILE", help="a JSON list of questions about these logs, with their evidence")
     add("--budgets", type=_budget, nargs="+", default=[16_000, 4_000], metavar="TOKENS")
     add("--strategies", nargs="+", choices=STRATEGIES, default=list(STRATEGIES))
     add("--shortest-history", type=int, default=SHORTEST_HISTORY, metavar="TOKENS", help="before a cut")
     add("--cuts", type=int, default=MOST_CUTS, metavar="N", help="the most in one log")
     add("--chats", type=int, default=2, metavar="N", help="in each language; 0 for none")
     add("--by-log", action="store_true", help="also print each log's recall")
-    add("--plot", type=Path, metavar="FILE", help="draw recall against budget, as SVG or PNG")
+    add("--plot", type=Path, metavar="FILE", help="draw probes, or else recall, against budget, as SVG or PNG")
     return parser
 
 
@@ -93,7 +112,7 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.2f}' for cell in row)} |", flush=True)
 
 
-def _plot(recalls: Mapping[str, Sequence[float]], path: Path) -> None:
+def _plot(recalls: Mapping[str, Sequence[float]], measure: str, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -101,7 +120,7 @@ def _plot(recalls: Mapping[str, Sequence[float]], path: Path) -> None:
     axes = figure.subplots()
     for (name, values), marker in zip(recalls.items(), "os^vD", strict=False):
         axes.plot(_PLOTTED_BUDGETS, values, marker=marker, label=name)
-    axes.set(xscale="log", xlabel="budget (tokens)", ylabel="recall", ylim=(0, 1))
+    axes.set(xscale="log", xlabel="budget (tokens)", ylabel=measure, ylim=(0, 1))
     axes.set_xticks(_PLOTTED_BUDGETS, [f"{budget:,}" for budget in _PLOTTED_BUDGETS])
     axes.minorticks_off()
     axes.grid(alpha=0.3)

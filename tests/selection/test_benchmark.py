@@ -17,10 +17,14 @@ def test_a_log_is_cut_where_the_agent_used_earlier_names(tmp_path, capsys):
     log = [*agent_thread(assistant(report)), *user("Where was it?"), *assistant(f"In {names}.")]
     (tmp_path / "log.json").write_text(json.dumps(log))
     (tmp_path / "other.json").write_text("not a log")
+    evidence = [[["load_jobs", "job_queue.py"]], [["never said"]]]
+    probes = [{"case": "log.json", "at": len(log) - 2, "evidence": it} for it in evidence]
+    (tmp_path / "probes.txt").write_text(json.dumps(probes))
     options = "--shortest-history 5000 --budgets 2000 --strategies relevant recent --chats 0"
-    assert main([str(tmp_path), *options.split()]) == 0
+    assert main([str(tmp_path), *options.split(), "--probes", str(tmp_path / "probes.txt")]) == 0
     out, err = capsys.readouterr()
     assert "1 cuts in 1 logs" in out and "| relevant | 1.00 |" in out and "| recent | 0.00 |" in out
+    assert "2 probes in 1 logs" in out and "| relevant | 0.50 | 0.00 | 1.00 | 1.00 | 0.00 |" in out
     assert "other.json" in err
 
 

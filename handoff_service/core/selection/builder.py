@@ -18,6 +18,7 @@ _STATUS = (2, 12)
 _GAP = (5, 24)
 _PART_LABEL = (4, 20)
 _NATIVE_PAIR = (45, 260)
+_MESSAGE_BYTES = 36
 _SAMPLE = 1_000
 _MOST_MISSES = 50
 _MARGIN_SHARE = 0.05
@@ -45,7 +46,7 @@ class SelectionBuilder:
         self._joins_gaps = joins_gaps
         self._reference = (len(str(metas[-1].position)) + 2) // 3 if metas else 1  # Three digits are one token.
         self._gap = counter.estimate(_GAP[0] + 2 * self._reference, _GAP[1])
-        self._turn = counter.estimate(2 * WRAPPER_TOKENS, 2 * WRAPPER_BYTES)
+        self._turn = counter.estimate(2 * WRAPPER_TOKENS, 2 * (_MESSAGE_BYTES if joins_gaps else WRAPPER_BYTES))
         self._per_token = self.share(counter.estimate(_SAMPLE, 0)) / _SAMPLE
         self._per_byte = self.share(counter.estimate(0, _SAMPLE)) / _SAMPLE
         self.left = room.minus(self._gap)

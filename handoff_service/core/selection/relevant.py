@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import accumulate, islice
+from math import sqrt
 
 from handoff_service.core.selection.anchors import preview
 from handoff_service.core.selection.builder import SelectionBuilder
@@ -47,7 +48,7 @@ _ANSWER_SHARE = 0.08
 _EXCHANGE_SHARE = 0.25
 _ALL_EXCHANGES_SHARE = 0.7
 _FIRST_PASSAGES_SHARE = 0.3
-_RECORD_SHARE = 0.12
+_RECORD_SHARE = 0.1
 _LONG_RECORD_SHARE = 0.25
 _ERRORS = 2
 _ERROR_SHARE = 0.05
@@ -56,8 +57,7 @@ _STRONG_MATCH = 0.7
 _MATCH_SHARE = 0.04
 _GUIDE_SHARE = 0.06
 _FINDING_SHARE = 0.15
-_REPLY_SHARE = 0.35
-_NAME_SHARE = 0.8
+_REPLY_SHARE = 0.15
 _LAST_SHARE = 1 / 15
 
 _HALF_AGE = 10
@@ -97,6 +97,7 @@ class _Relevant:
         elif builder.asked and not request:
             request = metas[builder.asked[-1]].features.subject
         self.request = request
+        self.features = [meta.features for meta in metas]
         self.roomy = min(max(builder.room.tokens, 0) / _ROOMY_TOKENS, 1)
         self.matches = match(metas, request, reach // 2 if self.talk else reach // 5)
         self.candidates = sorted({*self.window, *self.matches.scores}, reverse=True)
@@ -121,14 +122,12 @@ class _Relevant:
         )
         self._take_record(_RECORD_SHARE)
         self._take_exchanges()
-        errors = islice(unresolved_errors(self.metas, self.window), _ERRORS)
-        builder.take_each(errors, SelectionReason.UNRESOLVED_ERROR, _ERROR_SHARE)
+        self._take_errors()
         self._take_passages(1.0)
-        guides = (index for index in self.candidates if self.metas[index].features.traits & Trait.GUIDE)
-        builder.take_each((at for at in guides if at not in self.stale), SelectionReason.INSTRUCTIONS, _GUIDE_SHARE)
+        self._take_guides()
         builder.take_each(self._findings(), SelectionReason.FINDING, builder.free * _FINDING_SHARE * work)
         self._take_replies(builder.free * _REPLY_SHARE)
-        self._take_names(self._unsummarised(self.candidates), builder.free * _NAME_SHARE)
+        self._take_names(self._unsummarised(self.candidates), builder.free)
         self._take_record(min(builder.record_share + builder.free / 3, _LONG_RECORD_SHARE))
         self._take_replies(builder.free)
         self._fill_up(self._unsummarised(range(len(self.metas))[::-1]))
@@ -193,7 +192,7 @@ class _Relevant:
         rules = (exchange for exchange in reversed(self.exchanges) if metas[exchange.asked].features.sets_rule)
         take_exchanges(builder, sorted(rules, key=lambda it: metas[it.asked].chars > 1000), _RULE_SHARE)
         floor = builder.free - _ANSWER_SHARE
-        for index in reversed([index for index, meta in enumerate(metas) if meta.features.answer_bytes]):
+        for index in reversed([index for index, it in enumerate(self.features) if it.answer_bytes]):
             if builder.free - builder.share_of_tokens(metas[index].features.answer_bytes / 4) >= floor:
                 builder.take_answer(index, SelectionReason.USER_MESSAGE)
 
@@ -203,6 +202,19 @@ class _Relevant:
         best = nlargest(_BEST_MATCHES, self._wanted(strong), key=scores.__getitem__)
         self.builder.take_each(best, SelectionReason.MATCHES_REQUEST, _MATCH_SHARE)
         self._complete_shown(SelectionReason.MATCHES_REQUEST)
+
+    def _take_errors(self) -> None:
+        """The newest failures that were not tried again. One of the last turn is previewed if it is too large."""
+        builder, why = self.builder, SelectionReason.UNRESOLVED_ERROR
+        errors = [at for at in islice(unresolved_errors(self.metas, self.window), _ERRORS) if self._age(at) <= _HALF_AGE]
+        builder.take_each(errors, why, _ERROR_SHARE)
+        if errors and not self._age(errors[0]) and self.roomy == 1:
+            builder.preview(errors[0], why, builder.room.share(_ERROR_SHARE / 2))
+
+    def _take_guides(self) -> None:
+        """The last read of each file of instructions, which the target's own agent may not load."""
+        guides = {it.files: at for at, it in enumerate(self.features) if it.traits & Trait.GUIDE}
+        self.builder.take_each(sorted(guides.values(), reverse=True), SelectionReason.INSTRUCTIONS, _GUIDE_SHARE)
 
     def _take_passages(self, share: float) -> None:
         if self.talk:
@@ -261,7 +273,7 @@ class _Relevant:
                 meta = metas[index]
                 follows_failure = metas[index - 1].features.outcome == Outcome.FAILED
                 signs = min(len(_CUES.intersection(meta.features.terms)), 3) + _AFTER_FAILURE * follows_failure
-                signs += self.matches.scores.get(index, 0.0) + _JUST_SAID / (1 + (len(metas) - index) / 10)
+                signs += self.matches.scores.get(index, 0.0) + _JUST_SAID / (1 + (len(metas) - index) / 10) * sqrt(meta.chars / 100)
                 if signs > 0.5:
                     worth[index] = signs * self._freshness(index) ** _FINDING_FADING / (meta.chars + 200)
         return sorted(worth, key=worth.__getitem__, reverse=True)

@@ -13,21 +13,21 @@ from handoff_service.core.selection.anchors import last_of
 from handoff_service.core.selection.builder import SelectionBuilder
 from handoff_service.core.selection.matching import FILLER
 from handoff_service.core.selection.picks import Form, SelectionReason
-from handoff_service.core.thread.features import NAME_WORDS, names_in, terms_by_word
+from handoff_service.core.thread.features import NAME_WORDS, terms_by_word
 from handoff_service.core.thread.items import TOOL_KINDS, Kind
 from handoff_service.core.thread.meta import ItemMeta
 
 _HALF_AGE = 5
 _FADING = 0.45
 _MATCH_BOOST = 4.0
-_CHANGED, _READ = 0.5, 0.04
+_CHANGED, _READ = 0.8, 0.04
 """The weight of a name in a change and in a call or a tool's output. One that is said in a message weighs 1."""
 _SATURATION = 0.7
 _ASKED, _ANSWERED = 4.0, 1.5
 """Each word of a name multiplies its weight by these if the request, or the last answer, holds it."""
 _STALE_WORTH = 0.3
 _OVERFILL = 2.0
-_CRUMBS = 0.01
+_CRUMBS = 0.005
 
 
 class _Offer(NamedTuple):
@@ -55,8 +55,7 @@ def take_working_set(
     metas = builder.metas
     unseen = _focused(_name_weights(metas, candidates, matches), metas, candidates, request)
     shown = [pick.meta.features.names for pick in builder.picks.values() if pick.form is Form.WHOLE]
-    paths = " ".join([line.key for line in builder.selection().record.lines])
-    _cross_off(unseen, "".join(shown) + names_in(paths))
+    _cross_off(unseen, "".join(shown))
     floor = builder.free - share
     queue = sorted((-_worth(offer, unseen), offer) for offer in _offers(builder, candidates, stale))
 

@@ -155,11 +155,6 @@ def features_of(item: Item, text: str) -> ItemFeatures:
     )
 
 
-def names_in(text: str) -> str:
-    """The signs of the identifiers, file names and hashes in `text`."""
-    return _names(pieces_of(text), ())[:: NAME_WORDS + 1]
-
-
 def has_date(text: str) -> bool:
     return bool(_DATE.search(text.lower()))
 

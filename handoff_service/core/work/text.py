@@ -29,7 +29,7 @@ _HEADINGS = {
     Section.READ: "Files only read:",
 }
 _FILE_SECTIONS = frozenset({Section.CREATED, Section.CHANGED, Section.DELETED, Section.READ})
-_ENDINGS = {Outcome.OK: "no error", Outcome.REFUSED: "refused by the user", Outcome.UNFINISHED: "did not finish"}
+_ENDINGS = {Outcome.OK: "no error", Outcome.UNFINISHED: "did not finish"}
 
 _COMMITTED = re.compile(r"^\[([^\]\n]{1,100} [0-9a-f]{7,40})\] ([^\n]*)", re.MULTILINE)
 _MESSAGE = re.compile(r"""\s-\w*m\s*+["']?(?:\$\(cat <<[^\n]*+\n)?\s*+([^\n"]++)""")
@@ -39,10 +39,10 @@ _OUTPUT_CHARS = 4_000
 _SHORTEST_ROOT = 12
 _ROOT_SHARE = 0.6
 
-FRAME_BYTES = 400
+FRAME_BYTES = 300
 """About what the label and the headings take."""
-_LINE_BYTES = 12
-_PATH_BYTES = 48
+_LINE_BYTES = 7
+_PATH_BYTES = 42
 _REMARK_BYTES = 25
 
 
@@ -113,6 +113,8 @@ def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
     elif outcome is Outcome.OK:
         said = result_line(result.output) if item.command else one_line(result.output, _RESULT_CHARS)
         ending = one_line(said, _RESULT_CHARS) or _ENDINGS[outcome]
+    elif outcome is Outcome.REFUSED:
+        ending = f"not run: {one_line(result.output.partition('. ')[0], _RESULT_CHARS)}"
     else:
         ending = _ENDINGS[outcome]
     call = call_line(item)
