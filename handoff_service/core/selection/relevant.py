@@ -127,12 +127,12 @@ class _Relevant:
         self._take_guides()
         builder.take_each(self._findings(), SelectionReason.FINDING, builder.free * _FINDING_SHARE * work)
         self._take_replies(builder.free * _REPLY_SHARE)
-        self._take_names(self._unsummarised(self.candidates), builder.free)
+        self._take_names(self._unsummarised(self.candidates))
         self._take_record(min(builder.record_share + builder.free / 3, _LONG_RECORD_SHARE))
         self._take_replies(builder.free)
         self._fill_up(self._unsummarised(range(len(self.metas))[::-1]))
         if builder.summarised and builder.free > _LAST_SHARE:  # Tool activity has details that no summary holds.
-            self._take_names([at for at in self.candidates if self.metas[at].kind in TOOL_KINDS], builder.free)
+            self._take_names([at for at in self.candidates if self.metas[at].kind in TOOL_KINDS])
 
     def _wanted(self, indices: Iterable[int]) -> Iterator[int]:
         return (index for index in indices if index not in self.unwanted)
@@ -278,9 +278,9 @@ class _Relevant:
                     worth[index] = signs * self._freshness(index) ** _FINDING_FADING / (meta.chars + 200)
         return sorted(worth, key=worth.__getitem__, reverse=True)
 
-    def _take_names(self, candidates: Sequence[int], share: float) -> None:
+    def _take_names(self, candidates: Sequence[int]) -> None:
         wanted = [index for index in candidates if index not in self.unwanted]
-        take_working_set(self.builder, wanted, self.request, self.matches.scores, self.stale, share)
+        take_working_set(self.builder, wanted, self.request, self.matches.scores, self.stale)
 
     def _fill_up(self, newest_first: Sequence[int]) -> None:
         """The last of the room only extends what is shown, since what would fit there alone is a scrap."""

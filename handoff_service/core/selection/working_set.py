@@ -27,6 +27,8 @@ _ASKED, _ANSWERED = 4.0, 1.5
 """Each word of a name multiplies its weight by these if the request, or the last answer, holds it."""
 _STALE_WORTH = 0.3
 _OVERFILL = 2.0
+_CHARS_PER_TOKEN = 3.6
+_HEADER_TOKENS = 7
 _CRUMBS = 0.005
 
 
@@ -45,9 +47,8 @@ def take_working_set(
     request: str,
     matches: Mapping[int, float],
     stale: Container[int],
-    share: float,
 ) -> None:
-    """Cover as much weight of names as `share` of the room allows.
+    """Cover as much weight of names as the room allows.
 
     Taking the best buy again and again favours scraps whose names a larger item then shows anyway. So this chooses
     more than fits, drops what adds least to the rest, and only then takes them.
@@ -56,10 +57,10 @@ def take_working_set(
     unseen = _focused(_name_weights(metas, candidates, matches), metas, candidates, request)
     shown = [pick.meta.features.names for pick in builder.picks.values() if pick.form is Form.WHOLE]
     _cross_off(unseen, "".join(shown))
-    floor = builder.free - share
-    queue = sorted((-_worth(offer, unseen), offer) for offer in _offers(builder, candidates, stale))
+    offers = _offers(builder, candidates, stale)
+    queue = sorted((-worth, offer) for offer in offers if (worth := _worth(offer, unseen)))
 
-    chosen, left, uncovered = [], share * _OVERFILL, unseen.copy()
+    chosen, left, uncovered = [], builder.free * _OVERFILL, unseen.copy()
     for offer in _best_buys(queue.copy(), uncovered):
         if offer.cost <= left:
             chosen.append(offer)
@@ -67,12 +68,12 @@ def take_working_set(
             left -= offer.cost
         if left < _CRUMBS:
             break
-    for offer in _pruned(chosen, unseen, share):
+    for offer in _pruned(chosen, unseen, builder.free):
         _buy(builder, offer, unseen)
     for offer in _best_buys(queue, unseen):
-        if builder.free - floor < _CRUMBS:
+        if builder.free < _CRUMBS:
             break
-        if offer.cost <= builder.free - floor:
+        if offer.cost <= builder.free:
             _buy(builder, offer, unseen)
 
 
@@ -113,14 +114,15 @@ def _focused(
 
 
 def _offers(builder: SelectionBuilder, candidates: Sequence[int], stale: Container[int]) -> Iterator[_Offer]:
-    """A user's message is never offered, since it is only taken with its reply."""
-    free, most = builder.free, builder.left.bytes
+    """A user's message is never offered, since it is only taken with its reply.
+
+    Costs are told from lengths, which spares tokenising the items that are not taken.
+    """
+    free, per_token = builder.free, builder.share_of_tokens(1)
     for index in candidates:
         meta = builder.metas[index]
-        names = meta.features.names
-        if not names or meta.chars > most or builder.has_whole(index) or meta.kind is Kind.USER_MESSAGE:
-            continue
-        if (cost := builder.rough_share(index)) <= free:
+        names, cost = meta.features.names, (meta.chars / _CHARS_PER_TOKEN + _HEADER_TOKENS) * per_token
+        if names and cost <= free and meta.kind is not Kind.USER_MESSAGE and not builder.has_whole(index):
             yield _Offer(index, names, cost, (_STALE_WORTH if index in stale else 1.0) / cost)
 
 

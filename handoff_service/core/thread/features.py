@@ -20,8 +20,9 @@ from handoff_service.core.work.facts import Topic, answer_text, call_line, read_
 NAME_WORDS = 3
 
 _FORMAT = 2
-_HEAD = struct.Struct("<BBBIII")
+_HEAD = struct.Struct("<BBIII")
 _NUMBERS = 5
+_FIRST_SIGN, _SIGN_BITS = 0x10000, 0xFFFFF
 _OBJECT_BYTES = 520
 
 _HEAD_CHARS = 48_000
@@ -33,6 +34,7 @@ _CALL_CHARS = 2_000
 _SUBJECT_CHARS = 100
 _DISTINCTIVE_CHARS = 200
 _ROOT_LETTERS = 5
+_SHORTEST_NAME = 5
 
 _SEGMENT = re.compile(rb"\w[\w.-]{3,78}[A-Za-z0-9]")
 _CODE_LIKE = re.compile(rb"[a-z][A-Z]|_|\w\.[a-z]{1,4}(?![\w-]|\.\w)|\b(?=[a-f]*\d)[0-9a-f]{7,40}\b|\b[A-Z]{2,}-?\d{2}")
@@ -112,7 +114,7 @@ class ItemFeatures(NamedTuple):
         return label[1] if label else ""
 
     def pack(self) -> bytes:
-        return _HEAD.pack(_FORMAT, *self[:_NUMBERS]) + "\0".join(map(str, self[_NUMBERS:])).encode()
+        return bytes([_FORMAT]) + _HEAD.pack(*self[:_NUMBERS]) + "\0".join(map(str, self[_NUMBERS:])).encode()
 
     @classmethod
     def unpack(cls, data: bytes) -> "ItemFeatures":
@@ -121,7 +123,7 @@ class ItemFeatures(NamedTuple):
             return OUTDATED
         if data[0] > _FORMAT:
             raise invalid(f"this thread was stored by a newer version of Handoff (feature format {data[0]}): upgrade")
-        return cls._make((*_HEAD.unpack_from(data)[1:], *data[_HEAD.size :].decode().split("\0")))
+        return tuple.__new__(cls, (*_HEAD.unpack_from(data, 1), *data[_HEAD.size + 1 :].decode().split("\0")))
 
 
 OUTDATED = ItemFeatures(0, 0, 0, 0, 0, "", "", "", "", "", "")
@@ -200,25 +202,27 @@ def _distinct(signs: str) -> str:
 
 
 def _sign(value: int) -> str:
-    return chr(0x10000 + (value & 0xFFFFF))
+    return chr(_FIRST_SIGN + (value & _SIGN_BITS))
 
 
 def _term_signs(piece: bytes) -> str:
     """A long word also stands for its first letters, so that `adoption` meets `adopted`, in most languages."""
-    signs = "".join(map(_sign, PIECE_HASHES[piece]))
-    word = piece.decode().rstrip(".")
-    if len(word) > _ROOT_LETTERS and len(signs) == 1 and word.isalpha():
+    hashes = PIECE_HASHES[piece]
+    if len(hashes) != 1:
+        return "".join([chr(_FIRST_SIGN + (value & _SIGN_BITS)) for value in hashes])
+    sign, word = _sign(hashes[0]), piece.decode().rstrip(".")
+    if len(word) > _ROOT_LETTERS and word.isalpha():
         root = _sign(crc32(word[:_ROOT_LETTERS].lower().encode()))
-        return signs if root == signs else signs + root
-    return signs
+        return sign if root == sign else sign + root
+    return sign
 
 
 def _name_signs(piece: bytes) -> tuple[str, ...]:
     """For each name in `piece`, its sign and then those of its words."""
-    if not _CODE_LIKE.search(piece):
+    if len(piece) < _SHORTEST_NAME or (piece.isalpha() and piece[1:].islower()) or not _CODE_LIKE.search(piece):
         return ()
     segments = filter(_CODE_LIKE.search, _SEGMENT.findall(_ESCAPE.sub(b" ", piece)))
-    return tuple(map(_signs_of_name, segments))
+    return tuple(map(_SIGNS_OF_NAME.__getitem__, segments))
 
 
 def _signs_of_name(name: bytes) -> str:
@@ -228,3 +232,4 @@ def _signs_of_name(name: bytes) -> str:
 
 _TERM_SIGNS = Memo(_term_signs)
 _NAME_SIGNS = Memo(_name_signs)
+_SIGNS_OF_NAME = Memo(_signs_of_name)

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from operator import add
-from typing import Any, TypeVar
+from typing import AnyStr, Any, TypeVar
 from zlib import crc32
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
@@ -40,14 +40,14 @@ _LONGEST_REMEMBERED = 120
 T = TypeVar("T")
 
 
-class Memo(dict[bytes, T]):
+class Memo(dict[AnyStr, T]):
     """What `work` makes of each piece. A thread repeats its words, so most of the work is a look-up."""
 
-    def __init__(self, work: Callable[[bytes], T]) -> None:
-        self._work = work
+    def __init__(self, work: Callable[[AnyStr], T]) -> None:
+        self._work: Callable[[AnyStr], T] = work
         _MEMOS.append(self)
 
-    def __missing__(self, piece: bytes) -> T:
+    def __missing__(self, piece: AnyStr) -> T:
         result = self._work(piece)
         if len(piece) <= _LONGEST_REMEMBERED:
             if len(self) >= _MOST_REMEMBERED:
@@ -56,7 +56,7 @@ class Memo(dict[bytes, T]):
         return result
 
 
-_MEMOS: list[Memo[Any]] = []
+_MEMOS: list[Memo[Any, Any]] = []
 
 
 def forget_words() -> None:
@@ -95,16 +95,17 @@ def pieces_of(text: str) -> list[bytes]:
 
 
 def _piece_hashes(piece: bytes) -> tuple[int, ...]:
-    text = piece.decode()
-    if piece.isalnum() and (piece.isdigit() or piece[1:].islower()):
-        return (crc32(_stem(text.lower()).encode()),)
-    names, runs = _split(text)
-    terms = [term for name in names for term in _name_terms(name)]
+    word = piece.rstrip(b".")
+    if word.isalnum() and (word.isdigit() or word[1:].islower()):
+        return (_WORD_HASHES[word.lower().decode()],)
+    names, runs = _split(piece.decode())
+    hashes = [_WORD_HASHES[word] for name in names for word in _name_words(name)]
     for run in map(_composed, runs):
-        terms += dict.fromkeys(chain(run, map(add, run, run[1:])))
-    return tuple(map(crc32, map(str.encode, terms)))
+        hashes += map(crc32, map(str.encode, dict.fromkeys(chain(run, map(add, run, run[1:])))))
+    return tuple(hashes)
 
 
+_WORD_HASHES: Memo[str, int] = Memo(lambda word: crc32(_stem(word).encode()))
 PIECE_HASHES = Memo(_piece_hashes)
 
 
@@ -114,16 +115,17 @@ def _split(text: str) -> tuple[list[str], list[str]]:
     return _NAME.findall(_RUN.sub(" ", text) if runs else text), runs
 
 
-def _name_terms(name: str) -> list[str]:
+def _name_words(name: str) -> list[str]:
+    """The terms of a name, before they are stemmed."""
     if name.startswith("\\"):  # In JSON, `\nfoo` is a line that starts with foo; in a Windows path it is nfoo.
-        return _name_terms(name[1:]) + (_name_terms(name[2:]) if name.startswith(_ESCAPES) else [])
+        return _name_words(name[1:]) + (_name_words(name[2:]) if name.startswith(_ESCAPES) else [])
     terms = _parts(name)
     if len(terms) > 2:
         whole = _folded(name)
         terms += [*_pairs(terms), whole, *filter(None, whole.split("/")), *_WORD.findall(whole)]
     elif len(terms) == 2:
         terms += _pairs(terms)
-    return list(map(_stem, dict.fromkeys(terms)))
+    return list(dict.fromkeys(terms)) if len(terms) > 1 else terms
 
 
 def _parts(name: str) -> list[str]:
@@ -150,15 +152,11 @@ def _stem(word: str) -> str:
     if len(word) <= 3:
         return word
     if not word.isalpha():
-        return word[:_SHORT_HASH] if _HEX.fullmatch(word) and not word.isdigit() else word
+        return word[:_SHORT_HASH] if len(word) > _SHORT_HASH and _HEX.fullmatch(word) and not word.isdigit() else word
     if word[-1] == "s" and word[-2] not in "sui":
         word = word[:-1]
-    for ending in ("ing", "ed"):
-        if word.endswith(ending) and len(word) - len(ending) >= 3:
-            word = word[: -len(ending)]
-            if len(word) > 3 and word[-1] == word[-2] and word[-1] not in "lsfz":
-                word = word[:-1]
-            break
+    if word.endswith(("ing", "ed")) and len(root := word[: -3 if word[-1] == "g" else -2]) >= 3:
+        word = root[:-1] if len(root) > 3 and root[-1] == root[-2] and root[-1] not in "lsfz" else root
     if len(word) > 3 and word[-1] == "e":
         word = word[:-1]
     return word[:-1] + "i" if word[-1] == "y" else word
