@@ -20,7 +20,11 @@ def turns(count):
     return [
         message
         for n in range(count)
-        for message in (*user(f"Please do task {n}."), *work(3, 3 * n), *assistant(f"Task {n} is done. {DETAIL}"))
+        for message in (
+            *user(f"Please do task {n}, and say how it went."),
+            *work(3, 3 * n),
+            *assistant(f"Task {n} is done. {DETAIL}"),
+        )
     ]
 
 
@@ -28,7 +32,7 @@ def turns(count):
 def test_each_message_that_is_sent_comes_with_how_its_turn_ended(cap):
     text = Sent(turns(30), cap=cap).text
     asked = re.findall(r"Please do task (\d+)", text)
-    assert len(asked) >= min(cap // 300, 30) and asked == re.findall(r"Task (\d+) is done", text)
+    assert len(asked) >= min(cap // 400, 30) and asked == re.findall(r"Task (\d+) is done", text)
     assert re.search(r"assistant \(opening only\)\nTask \d+ is done\.[^\n]* detail\.\n", text)
 
 
@@ -41,8 +45,12 @@ def test_the_last_exchanges_are_whole_and_a_turn_has_one_line_for_its_gaps():
 @pytest.mark.parametrize(
     ("name", "arguments", "result"),
     [
-        ("AskUserQuestion", {"questions": [{"question": "Which port?", "options": DETAIL}]}, '"Which port?"="8443"'),
-        ("request_user_input", {"question": "Which port?", "options": DETAIL}, '{"answers":{"port":["8443"]}}'),
+        (
+            "AskUserQuestion",
+            {"questions": [{"question": "Which port?", "options": DETAIL * 9}]},
+            '"Which port?"="8443"',
+        ),
+        ("request_user_input", {"question": "Which port?", "options": DETAIL * 9}, '{"answers":{"port":["8443"]}}'),
         (
             "bash",
             {"command": f"serve 'Which port?' # {DETAIL}"},
@@ -54,7 +62,13 @@ def test_what_the_user_said_through_a_tool_is_kept_as_quoted_output(name, argume
     history = agent_thread(call(name, result, **arguments))
     messages = hand_off(history, model="gpt-4o", to="openai-chat", user_text="Go", token_cap=2_000).payload["messages"]
     (holder,) = (message for message in messages if f"quoted output:\n{result}" in message["content"])
-    assert holder["role"] == "assistant" and re.search(r"\(excerpt\)\n.*Which port\?", holder["content"])
+    assert holder["role"] == "assistant" and re.search(r"(?s)\(excerpt\)\n.{0,30}Which port\?", holder["content"])
+
+
+def test_a_reason_that_also_follows_as_a_message_is_not_taken_twice():
+    said = "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:\nUse 8443"
+    refused = call("bash", said, command=f"serve # {DETAIL * 9}")
+    assert Sent(agent_thread(refused, user("Use 8443"))).text.count("Use 8443") == 1
 
 
 @pytest.mark.parametrize("cap", [3_000, 100_000])

@@ -44,7 +44,7 @@ def test_files_are_listed_once_by_their_fate_under_a_shared_root():
         "#6 lib/old.py",
         "#7 src/tax.py",
         "What failed:",
-        "#5 `edit b.py` → No match",
+        "#5 `edit b.py` → No match (not seen to work since)",
         "Files only read:",
         "#8 docs/use.md",
     ]
@@ -63,6 +63,11 @@ def test_commands_have_their_last_outcome_and_failures_say_whether_they_later_wo
         "#2 `pytest -x | tail` → E KeyError: 'vat' (worked at #5)",
         "#3 `make deploy` → error: bucket is read-only (not seen to work since)",
     ]
+
+
+def test_a_failed_edit_says_when_it_worked():
+    edits = (call("Edit", said, file_path="a.py", old_string="a", new_string="b") for said in ("Error: no match", "ok"))
+    assert "#2 `edit a.py` → Error: no match (worked at #3)" in record(*edits)
 
 
 def test_a_long_command_gets_the_result_that_a_later_call_fetched():
@@ -93,7 +98,9 @@ def test_any_tools_are_recorded():
         call("book_flight", '{"error": "card declined"}', flight="TP1"),
         call("book_flight", '{"booking": "QX7"}', flight="TP2"),
     )
-    assert re.search(r"#3 `book_flight .*TP1.* → .*card declined.* \(not rerun as is; other arguments worked at #4", text)
+    assert re.search(
+        r"#3 `book_flight .*TP1.* → .*card declined.* \(not rerun as is; other arguments worked at #4", text
+    )
     assert re.search(r"#4 `book_flight .*TP2.* → .*QX7", text)
 
 

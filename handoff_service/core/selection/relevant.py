@@ -65,6 +65,7 @@ _BEARING = 0.5
 _REPLY_LENGTH = 0.5
 _AFTER_FAILURE = 2.0
 _JUST_SAID = 2.0
+_FEWEST_SIGNS = 1.3
 _FINDING_FADING = 0.3
 _RECORD_BYTES_PER_TOKEN = 3.4
 _CUES = signs_of(
@@ -73,7 +74,7 @@ _CUES = signs_of(
 )
 
 _FEWEST_CANDIDATES = 400
-_TOKENS_PER_CANDIDATE = 24
+_TOKENS_PER_CANDIDATE = 32
 _REQUEST_END_CHARS = 2_000
 
 
@@ -129,6 +130,7 @@ class _Relevant:
         self._take_replies(builder.free * _REPLY_SHARE)
         self._take_names(self._unsummarised(self.candidates))
         self._take_record(min(builder.record_share + builder.free / 3, _LONG_RECORD_SHARE))
+        take_exchanges(builder, (it for it in reversed(self.exchanges) if not builder.shows(it.asked)), builder.free)
         self._take_replies(builder.free)
         self._fill_up(self._unsummarised(range(len(self.metas))[::-1]))
         if builder.summarised and builder.free > _LAST_SHARE:  # Tool activity has details that no summary holds.
@@ -193,8 +195,17 @@ class _Relevant:
         take_exchanges(builder, sorted(rules, key=lambda it: metas[it.asked].chars > 1000), _RULE_SHARE)
         floor = builder.free - _ANSWER_SHARE
         for index in reversed([index for index, it in enumerate(self.features) if it.answer_bytes]):
+            if self._is_said_again(index):
+                continue
             if builder.free - builder.share_of_tokens(metas[index].features.answer_bytes / 4) >= floor:
                 builder.take_answer(index, SelectionReason.USER_MESSAGE)
+
+    def _is_said_again(self, index: int) -> bool:
+        """Whether a reason for refusing the call also follows it as a message, as an agent's importer gives it."""
+        following = bisect_right(self.builder.asked, index)
+        if self.features[index].outcome != Outcome.REFUSED or following == len(self.builder.asked):
+            return False
+        return set(self.features[self.builder.asked[following]].terms).issubset(self.features[index].terms)
 
     def _take_best_matches(self) -> None:
         scores = self.matches.scores
@@ -206,7 +217,9 @@ class _Relevant:
     def _take_errors(self) -> None:
         """The newest failures that were not tried again. One of the last turn is previewed if it is too large."""
         builder, why = self.builder, SelectionReason.UNRESOLVED_ERROR
-        errors = [at for at in islice(unresolved_errors(self.metas, self.window), _ERRORS) if self._age(at) <= _HALF_AGE]
+        errors = [
+            at for at in islice(unresolved_errors(self.metas, self.window), _ERRORS) if self._age(at) <= _HALF_AGE
+        ]
         builder.take_each(errors, why, _ERROR_SHARE)
         if errors and not self._age(errors[0]) and self.roomy == 1:
             builder.preview(errors[0], why, builder.room.share(_ERROR_SHARE / 2))
@@ -242,7 +255,8 @@ class _Relevant:
             self._take_passages(min(builder.free - needed, _FIRST_PASSAGES_SHARE))
             take_exchanges(builder, reversed(self.exchanges), builder.free)
         elif self.talk < 1:
-            take_exchanges(builder, sorted(self.exchanges, key=self._worth_asking), _EXCHANGE_SHARE * (1 - self.talk))
+            share = max(_EXCHANGE_SHARE, most * 2 / 3) * (1 - self.talk)
+            take_exchanges(builder, sorted(self.exchanges, key=self._worth_asking), share)
 
     def _worth_asking(self, exchange: Exchange) -> float:
         """Best first. A message of a few words says little, and a pasted log costs several messages."""
@@ -273,8 +287,10 @@ class _Relevant:
                 meta = metas[index]
                 follows_failure = metas[index - 1].features.outcome == Outcome.FAILED
                 signs = min(len(_CUES.intersection(meta.features.terms)), 3) + _AFTER_FAILURE * follows_failure
-                signs += self.matches.scores.get(index, 0.0) + _JUST_SAID / (1 + (len(metas) - index) / 10) * sqrt(meta.chars / 100)
-                if signs > 0.5:
+                signs += self.matches.scores.get(index, 0.0) + _JUST_SAID / (1 + (len(metas) - index) / 10) * sqrt(
+                    meta.chars / 100
+                )
+                if signs > _FEWEST_SIGNS:
                     worth[index] = signs * self._freshness(index) ** _FINDING_FADING / (meta.chars + 200)
         return sorted(worth, key=worth.__getitem__, reverse=True)
 

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from operator import add
-from typing import AnyStr, Any, TypeVar
+from typing import Any, AnyStr, TypeVar
 from zlib import crc32
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.

@@ -53,7 +53,9 @@ _REFUSAL = re.compile(
     r"(?:Error: |\[Operation Cancelled\] Reason: )?(?:(?:The u|U)ser (?:doesn't want to|rejected|denied|declined"
     r"|did not allow|cancelled)|(?:exec command|patch) rejected by user|The tool call (?:is|was) rejected by the user)"
 )
-_REASON = re.compile(r"(?:the user said|feedback|with reason|\. Reason):\s*+(?=\S)", re.IGNORECASE)
+_REASON = re.compile(
+    r"(?:the user said|feedback|with reason|\. Reason):\s*+(?!The user wants to clarify)(?=\S)", re.IGNORECASE
+)
 
 
 def is_error_reply(output: str) -> bool:

@@ -1,6 +1,7 @@
 """Summing up a thread's facts as the lines of a record. No item's text is needed until `text` writes them out."""
 
 import re
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -76,8 +77,11 @@ def work_record(metas: Sequence[ItemMeta]) -> WorkRecord:
     """The whole record of `metas`, which are in thread order."""
     tally = _Tally()
     for meta in metas:
-        if facts := meta.features.facts:
-            tally.add(meta, facts.split("\n"))
+        features = meta.features
+        if features.facts:
+            tally.add(meta, features.facts.split("\n"))
+        if features.action in tally.retries and features.outcome == Outcome.OK:
+            tally.retries[features.action].append(meta.position)
     ranked = sorted(tally.weighed_lines(), key=lambda pair: -pair[0])
     if not ranked:
         return WorkRecord()
@@ -105,6 +109,8 @@ class _Tally:
         self._paths: dict[str, str] = {}
         self._by_name: dict[str, list[str]] = defaultdict(list)
         self._running: dict[str, _Call] = {}
+        self.retries: dict[int, list[int]] = {}
+        """For each edit or look that failed, by its `action`: the positions at which it has worked since."""
 
     def add(self, meta: ItemMeta, facts: list[str]) -> None:
         call = _Call(meta, meta, [], "", "")
@@ -127,6 +133,8 @@ class _Tally:
                 return
         if call.keys or call.topics[:1] == Topic.ERROR:
             self._calls.append(call)
+            if not call.keys and meta.features.action:
+                self.retries.setdefault(meta.features.action, [])
 
     def weighed_lines(self) -> Iterator[tuple[float, RecordLine]]:
         """Each line with its importance. That falls within a section, so that a short record has some of each."""
@@ -194,15 +202,20 @@ class _Tally:
                     lines[identity] = line._replace(times=line.times + 1)
                 else:
                     later = worked.get(key) or worked.get(name, 0)
+                    if not key:
+                        retries = self.retries.get(call.meta.features.action, [])
+                        at = bisect(retries, call.meta.position)
+                        later = retries[at] if at < len(retries) else 0
+                    similar = bool(key) and key not in worked
                     lines[identity] = RecordLine(
-                        Section.FAILURES, call.meta, call.result, call.error, 0, 1, later, key not in worked
+                        Section.FAILURES, call.meta, call.result, call.error, later=later, similar=similar
                     )
         ranks: Counter[float] = Counter()
         for (_, name), line in lines.items():
             if (_OBSTACLE.search(line.key) and name) or (not line.later and (name or line.meta.kind is Kind.ERROR)):
                 weight = 1.1
             else:
-                weight = 0.15 if not name else 0.9 if line.times > 1 or line.similar else 0.6
+                weight = (0.1 if line.later else 0.5) if not name else 0.9 if line.times > 1 or line.similar else 0.6
             yield _falling(weight, ranks[weight], 6), line
             ranks[weight] += 1
 
