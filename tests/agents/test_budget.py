@@ -1,5 +1,6 @@
 """How much each agent is sent."""
 
+import json
 import re
 
 import pytest
@@ -87,6 +88,13 @@ def test_a_file_made_larger_on_purpose_comes_with_the_parts_to_read(tmp_path, sw
     lines = launch["text"].splitlines(keepends=True)
     parts = ["".join(lines[int(first) - 1 : int(last)]) for first, last in spans]
     assert len(parts) > 2 and "".join(parts) == launch["text"] and max(len(part.encode()) for part in parts) <= 40_000
+
+
+def test_a_request_too_large_for_one_call_does_not_cost_the_history(tmp_path, switch):
+    messages = json.loads(long_history(tmp_path / "long.json", 5).read_text())
+    put(tmp_path / "long.json", [*messages, {"role": "user", "content": "Explain this line.\n" * 3000}])
+    launch = switch(tmp_path / "long.json", "--with", "gemini-cli", "--via=file")
+    assert len(launch["sent"]) == 15 and "one call each: 1-" in launch["argv"][-1]
 
 
 def test_codexs_own_cap_on_output_is_kept_to(tmp_path, home, switch):

@@ -178,10 +178,14 @@ def test_opencode_starts_by_itself_only_when_its_model_is_known(home, project, s
 
 
 def test_opencodes_own_config_variable_is_left_alone(home, project, monkeypatch, switch):
+    command = [write_session("pi", home, project, "Build the shop.", "Begun."), "--with", "opencode"]
     monkeypatch.setenv("OPENCODE_CONFIG", "theirs.json")
-    launch = switch(write_session("pi", home, project, "Build the shop.", "Begun."), "--with", "opencode")
-    assert list(launch["env"]) == ["OPENCODE_CONFIG_CONTENT"]
-    assert "mcp" in json.loads(launch["env"]["OPENCODE_CONFIG_CONTENT"])
+    ((name, config),) = switch(*command)["env"].items()
+    assert name == "OPENCODE_CONFIG_CONTENT" and "mcp" in json.loads(config)
+    monkeypatch.delenv("OPENCODE_CONFIG")
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", "{}")
+    ((name, path),) = switch(*command)["env"].items()
+    assert name == "OPENCODE_CONFIG" and "mcp" in json.loads(Path(path).read_text())
 
 
 def test_a_real_log_grows_by_what_the_other_agent_added_and_no_more(home, project, cli, switch):

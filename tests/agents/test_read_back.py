@@ -36,7 +36,7 @@ def server_in(launch):
     agent, argv = launch["agent"], launch["argv"]
     options = dict(pairwise(argv))
     if agent == "opencode":
-        config = json.loads(Path(launch["env"]["OPENCODE_CONFIG"]).read_text())
+        config = json.loads(launch["env"]["OPENCODE_CONFIG_CONTENT"])
         return config["mcp"]["handoff"]["command"], [name.removeprefix("handoff_") for name in config["permission"]]
     if agent == "codex":
         server = tomllib.loads("\n".join(b for a, b in pairwise(argv) if a == "-c"))["mcp_servers"]["handoff"]

@@ -118,8 +118,9 @@ async def _hand_off(
 ) -> tuple[PrepareHandoffResponse, Launch]:
     cap = arguments.token_cap or receiver.default_token_cap
     handoff = await _prepare(backend, receiver, thread_id, arguments.user_text, cap)
-    # Unless the person set the size, a file is cut down to what one call can read.
-    while receiver.route is Route.FILE and not arguments.token_cap and cap > MIN_TOKEN_CAP:
+    # A file is cut down to what one call can read, unless the person set its size or the request alone is that large.
+    is_cut = receiver.route is Route.FILE and not arguments.token_cap and handoff.budget.current < cap / 2
+    while is_cut and cap > MIN_TOKEN_CAP:
         share = receiver.output_cap.share(file_text(receiver, handoff.payload))
         if share <= 1:
             break

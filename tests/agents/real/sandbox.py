@@ -45,9 +45,9 @@ def _settings(project):
             "enabled_providers": ["mock"],
             "autoupdate": False,
             "share": "disabled",
-            "permission": {"*": "ask", "read": "allow"},
             "provider": {"mock": opencode},
         },
+        project / "opencode.json": {"permission": {"*": "ask", "read": "allow"}},
         ".gemini/settings.json": {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "model": {"name": "gemini-2.5-pro"},

@@ -49,10 +49,10 @@ def _added_config(start: Start) -> tuple[dict[str, str], dict[Path, str]]:
         server = {"type": "local", "command": start.server, "timeout": SERVER_START_SECONDS * 1000}
         config["mcp"] = {SERVER_NAME: server}
     text, path = json.dumps(config), start.private_folder / "opencode.json"
+    if not start.user.environ.get("OPENCODE_CONFIG_CONTENT"):  # this one also outranks a project's rules and servers
+        return {"OPENCODE_CONFIG_CONTENT": text}, {}
     if not start.user.environ.get("OPENCODE_CONFIG"):
         return {"OPENCODE_CONFIG": str(path)}, {path: text}
-    if not start.user.environ.get("OPENCODE_CONFIG_CONTENT"):
-        return {"OPENCODE_CONFIG_CONTENT": text}, {}
     raise HandoffError(
         Reason.BAD_CONFIG, "unset OPENCODE_CONFIG or OPENCODE_CONFIG_CONTENT: the tools need one of them"
     )
