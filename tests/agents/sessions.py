@@ -3,8 +3,12 @@
 import json
 import os
 import re
+from base64 import b64encode
 from hashlib import sha256
+from io import BytesIO
 from itertools import count
+
+from PIL import Image
 
 _clock = count(1_800_000_000)
 
@@ -101,8 +105,14 @@ def _pi(home, cwd, session, prompt, reply, file, text, now):
 WRITERS = {"claude-code": _claude_code, "codex": _codex, "gemini-cli": _gemini_cli, "opencode": _opencode, "pi": _pi}
 
 
-def long_history(path, exchanges, lines=40):
-    """Write a message list in which every item's text is its own. Each exchange is about 25 tokens a line."""
+def screenshot():
+    """A small PNG, in Base64."""
+    Image.new("RGB", (64, 48), "teal").save(file := BytesIO(), "PNG")
+    return b64encode(file.getvalue()).decode()
+
+
+def long_history(path, exchanges, lines=40, image=""):
+    """Write a message list in which every item's text is its own. The last request has `image`, if one is given."""
     messages = []
     for n in range(exchanges):
         output = "\n".join(
@@ -115,6 +125,9 @@ def long_history(path, exchanges, lines=40):
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": f"t{n}", "content": output}]},
             {"role": "assistant", "content": f"Part {n} is built."},
         ]
+    if image:
+        source = {"type": "base64", "media_type": "image/png", "data": image}
+        messages[-4]["content"] = [{"type": "text", "text": "Match this."}, {"type": "image", "source": source}]
     path.write_text(json.dumps(messages))
     return path
 

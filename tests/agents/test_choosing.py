@@ -87,7 +87,7 @@ def write_opencode_database(path, project):
             database.execute("INSERT INTO part VALUES (?, ?, ?, ?)", (f"prt_{n}", f"msg_{n}", f"ses_{n}", part))
 
 
-def test_import_takes_every_path_that_logs_prints(home, project, cli, switch):
+def test_import_takes_every_path_that_logs_prints(home, project, monkeypatch, cli, switch):
     for agent in WRITERS:
         write_session(agent, home, project, f"Hello {agent}.", "Hello.")
     database = home / ".local/share/opencode/opencode.db"
@@ -101,6 +101,8 @@ def test_import_takes_every_path_that_logs_prints(home, project, cli, switch):
     listed = json.loads(cli("logs", "--json").out)["logs"]
     assert [log["source"] for log in listed] == printed and all(Path(log["path"]).exists() for log in listed)
     assert first_words(database) == "Stored 2."
+    monkeypatch.chdir(home)
+    assert len(set(map(first_words, printed))) == len(printed)
     assert "Stored 1." in switch(f"{database}#ses_1", "--with", "pi")["text"]
     assert "ses_3" in cli("import", f"{database}#ses_3", status=1).err
 

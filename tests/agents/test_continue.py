@@ -11,7 +11,7 @@ import pytest
 
 from handoff_service.core.request.note import CARRY_ON, OPENING
 from handoff_service.formats.agents import LAUNCHERS
-from tests.agents.sessions import WRITERS, long_history, put, write_session
+from tests.agents.sessions import WRITERS, long_history, put, screenshot, write_session
 from tests.support.needs import shared
 from tests.support.service import handoff_command
 
@@ -78,6 +78,14 @@ def test_a_session_holds_the_history_and_imports_as_its_thread(agent, tmp_path, 
         {},
     )
     assert texts(cli, launch["thread_id"]) == before
+
+
+@pytest.mark.parametrize("agent", LAUNCHERS)
+def test_the_last_requests_image_goes_in_the_session_and_does_not_come_back(agent, tmp_path, programs, cli, switch):
+    launch = switch(long_history(tmp_path / "long.json", 2, image=screenshot()), "--with", agent, "--via=session")
+    assert session_file(launch, programs).read_text("utf-8").count(screenshot()) == 1
+    back = json.loads(cli("import", session_file(launch, programs), "--json").out)
+    assert (back["thread_id"], back["added_items"], back["warnings"]) == (launch["thread_id"], 0, [])
 
 
 @pytest.mark.parametrize("agent", ["codex", "claude-code"])

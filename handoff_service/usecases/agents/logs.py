@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handoff_service.core.errors import HandoffError, Reason
@@ -13,8 +13,8 @@ from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS
 from handoff_service.core.request.note import CARRY_ON, OPENING
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import Item, Kind
-from handoff_service.formats.agents import AGENTS
 from handoff_service.formats.agents.common.find import FoundLog as FoundLog
+from handoff_service.formats.agents.common.find import found_logs
 from handoff_service.formats.discovery import FINDABLE, export_log, find_logs
 from handoff_service.formats.importers import file_to_upload as file_to_upload
 from handoff_service.formats.importers import read_file
@@ -62,15 +62,20 @@ def recent_logs(agent: str | None, limits: Limits) -> Iterator[RecentLog]:
 
 
 def stored_session(path: Path) -> FoundLog | None:
-    """The session that `path` names in an agent's own store, as `handoff logs` prints it. Without an id, the newest."""
-    stores = (agent.name for agent in AGENTS.values() if agent.export and agent.find)
-    place, session_id = str(path), ""
-    if not os.path.exists(path) and "#" in path.name:
-        place, _, session_id = place.rpartition("#")
-    if not os.path.exists(place):
+    """The session that `path` names in OpenCode's storage, as `handoff logs` prints it. None for any other path.
+
+    A database alone stands for this folder's newest session in it.
+    """
+    name, _, session_id = path.name.rpartition("#")
+    if name and session_id.startswith("ses_") and not os.path.exists(path):
+        path = path.with_name(name)
+    elif path.match("storage/session/*/ses_*.json"):
+        session_id = path.stem
+    elif os.path.isfile(path) and path.suffix not in (".json", ".jsonl"):
+        return next((log for log in project_logs("opencode") if log.path.samefile(path)), None)
+    else:
         return None
-    logs = (log for agent in stores for log in project_logs(agent) if log.session_id)
-    return next((log for log in logs if log.path.samefile(place) and session_id in ("", log.session_id)), None)
+    return next((replace(log, session_id=session_id) for log in found_logs("opencode", [path])), None)
 
 
 @contextmanager

@@ -30,11 +30,13 @@ def _settings(project):
         analytics.enabled = false
         features = {{daemon_auto_start = false, daemon_updates = false, in_app_updates = false, plugins = false}}
     """
-    pi = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "dummy", "models": [{"id": "mock"}]}
+    pi = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "dummy"}
+    pi["models"] = [{"id": "mock", "input": ["text", "image"]}]
+    modalities = {"input": ["text", "image"], "output": ["text"]}
     opencode = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{URL}/v1", "apiKey": "dummy"},
-        "models": {"mock": {"limit": {"context": 128_000, "output": 8_000}}},
+        "models": {"mock": {"limit": {"context": 128_000, "output": 8_000}, "modalities": modalities}},
     }
     return {
         ".codex/config.toml": codex,

@@ -10,7 +10,7 @@ import pytest
 
 from tests.agents.real.mock_model import messages
 from tests.agents.real.sandbox import sandbox
-from tests.agents.sessions import long_history, put
+from tests.agents.sessions import long_history, put, screenshot
 
 AGENTS = ("codex", "pi", "gemini-cli", "opencode")
 DENIED = (
@@ -78,6 +78,7 @@ def hop(box, source, agent, *options):
         terminal.wait(launch.reply)
         terminal.wait(imported)  # an agent shows a reply before it saves it
         launch.shown = re.sub(r"\x1b\[[\d;?]*\w|\s", "", terminal.output.decode(errors="replace"))
+    launch.first_body = json.dumps(box.requests()[0])
     launch.requests = [messages(request) for request in box.requests()]
     return launch
 
@@ -92,7 +93,7 @@ def box(tmp_path_factory):
 @pytest.fixture(scope="module")
 def chain(box):
     """One thread, too long for any agent's budget, taken through all four by native sessions."""
-    source, hops = [long_history(box.folder / "long.json", 120)], {}
+    source, hops = [long_history(box.folder / "long.json", 120, image=screenshot())], {}
     for agent in AGENTS:
         request = [] if agent == "pi" else [f"--user-text=Go on, {agent}."]
         hops[agent], source = hop(box, source, agent, *request), ["--last", agent]
@@ -128,6 +129,11 @@ def test_an_omitted_item_is_read_back_without_approval(chain, agent):
     output = launch.items[launch.wanted]["output"]
     assert not any(output in text for _, text in launch.requests[0])
     assert any(output in text for role, text in launch.requests[1] if role == "tool")
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_first_request_holds_a_recent_image(chain, agent):
+    assert chain[agent].first_body.count(screenshot()) == 1
 
 
 def test_gemini_cli_refuses_added_arguments_and_keeps_the_persons_own_policy(chain):
