@@ -1,0 +1,1 @@
+"""Finding secrets in text: the rules, and the scanner that applies them."""
