@@ -37,7 +37,9 @@ def say_json(response: Message | dict[str, Any]) -> None:
     if isinstance(response, Message):
         response = MessageToDict(response, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
         response |= {name: json.loads(response[name] or "null") for name in _JSON_FIELDS if name in response}
-    say(json.dumps(response, ensure_ascii=False, indent=2))
+    text = json.dumps(response, ensure_ascii=False, indent=2)
+    del response  # which may hold many megabytes of images
+    say(text)
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from handoff_service.core.budget.profile import ModelOverride, ModelProfile
 from handoff_service.models.families import generation_of, traits_of
-from handoff_service.models.media_limits import media_limits
+from handoff_service.models.media_limits import host_traits, media_limits
 from handoff_service.models.names import LONGEST_ID, ModelName, parse_name, window_in
 from handoff_service.models.windows import find_listing
 
@@ -38,7 +38,7 @@ def _profile(model: str, name: ModelName) -> ModelProfile:
         safety_factor=generation.safety_factor,
         wide_text_tokens=generation.wide_text_tokens,
         template=generation.template,
-        traits=traits_of(name.base),
+        traits=(*traits_of(name.base), *host_traits(generation.family, name.host)),
         accepts_images=not listing or listing.images is not False,
         accepts_pdfs=not listing or listing.pdfs is not False,
         media=generation.media,

@@ -165,6 +165,12 @@ def test_a_link_goes_wherever_the_target_can_fetch_it_and_needs_no_more(link, ur
             assert sdk_faults(to, done.payload) == []
 
 
+def test_claude_on_another_host_is_sent_no_web_link():
+    link = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    done = hand_off([asks("See.", link)], model="claude-sonnet-4-6@20260217", to="anthropic")
+    assert "example.com" not in json.dumps(done.payload) and done.not_carried
+
+
 def test_an_image_that_a_model_made_goes_on():
     made = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": SEEN}
     drawn = {"role": "model", "parts": [{"inlineData": {"mimeType": "image/png", "data": SEEN}}]}

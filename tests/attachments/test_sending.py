@@ -73,7 +73,7 @@ def test_a_target_without_vision_gets_names(view, model, to):
 
 def test_a_request_too_large_for_the_window_is_handed_off_with_a_warning():
     done = to_claude([asks("Read this.", block(pdf(90), "application/pdf")), *looks()], context_window=100_000)
-    assert done.warnings == ("attachments too large for the window are named but not sent: application/pdf",)
+    assert done.warnings == ("attachments too large for the window are named but not sent (1): application/pdf",)
 
 
 async def test_a_text_file_is_sent_as_text_and_one_from_a_tool_stays_out_of_the_users_role(api):
@@ -199,3 +199,36 @@ async def test_a_413_for_text_alone_gives_a_cut(api):
     first = await api.PrepareContext(**request)
     second = (await api.ReportOverflow(request=request, context_id=first["context_id"], status=413))["context"]
     assert len(second["payload"]) < len(first["payload"]) and second["budget"]["window"] == first["budget"]["window"]
+
+
+@pytest.mark.parametrize("tools", ["text", "native"])
+@pytest.mark.parametrize(("model", "to"), [("gpt-5.5", "openai-chat"), ("claude-sonnet-4-6", "anthropic")])
+@pytest.mark.parametrize("after", [[], [asks("Also this."), says("Done.")]])
+def test_a_handoff_with_images_does_not_nest_and_loses_none(model, to, tools, after):
+    history = [asks("Match this.", block(png(1))), *looks(block(png(2))), *after]
+    first = hand_off(history, model=model, to=to, tools=tools).payload
+    again = hand_off(first, model=model, to=to, tools=tools).payload
+    assert json.dumps(again).count("Handoff of thread") == 1
+    assert [json.dumps(again).count(b64(image)) for image in (png(1), png(2))] == [1, 1]
+
+
+@pytest.mark.parametrize("tool_mode", ["TOOL_MODE_TEXT", "TOOL_MODE_NATIVE"])
+async def test_a_handoff_with_attachments_comes_back_to_its_thread_with_nothing_doubled(api, tool_mode):
+    note = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "the style guide"}}
+    thread = await recorded(
+        api, [asks("Match this.", block(png(1)), note), *looks(block(png(2))), asks("And?"), says("No.")]
+    )
+    target = {"model": "gpt-5.5", "format": "openai-chat", "tool_mode": tool_mode}
+    messages = (await api.prepare(thread, target, user_text="Go on."))["payload"]["messages"]
+    back = await api.import_log([*messages, says("Done.")])
+    assert (back["thread_id"], back["added_items"]) == (thread, 2)
+
+
+async def test_a_native_thread_is_counted_with_its_images(api):
+    async def native(*blocks):
+        thread = await api.thread()
+        await api.Append(thread_id=thread, messages_json=json.dumps([asks("See.", *blocks)]), provider_thread_id="a")
+        await recorded(api, [says("Seen.")], thread)
+        return (await api.prepare(thread, CLAUDE | {"provider_thread_id": "a"}, user_text="Go."))["budget"]["native"]
+
+    assert 1296 <= await native(block(png(1, SCREEN))) - await native() < 1296 + 30

@@ -15,6 +15,7 @@ class Trait(StrEnum):
     NO_CALL_IDS = "no_call_ids"  # pairs calls with results by name, and needs no signature on them
     MANUAL_THINKING = "manual_thinking"  # thinks only on a budget, and then a turn must open with its thinking
     REASONS = "reasons"  # thinks unasked, and that counts against the limit on its reply
+    NO_LINKS = "no_links"  # is hosted where no web link is fetched
     STRICT_TOOLS = "strict_tools"
     CACHE_MARKS = "cache_marks"  # caches a prompt only up to a mark
 

@@ -126,8 +126,7 @@ def render_context(
 
 def with_bytes(inputs: ContextInput, request: RenderedContext, contents: Mapping[str, bytes]) -> RenderedContext:
     """`request` with the bytes of its stored attachments, which `contents` has by their hashes."""
-    conversation = with_contents(request.conversation, contents)
-    return request._replace(payload=inputs.target.render(conversation).payload, conversation=conversation)
+    return request._replace(payload=inputs.target.render(with_contents(request.conversation, contents)).payload)
 
 
 def price(inputs: ContextInput, reply: Sequence[Item], caps: OutputCaps) -> int:

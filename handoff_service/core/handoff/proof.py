@@ -85,12 +85,14 @@ def _is_shown_as(item: Item, shown: ShownItem) -> bool:
         return all(_holds(_plain(text), _plain(piece)) for piece in pieces)
     forms = [text, f"{item.text}\n{OUTPUT_LABEL}\n{item.output}"]  # a plan's echo may be there in full
     body = "".join(shown.pieces)
+    if any(it.is_text for it in item.attachments):  # their content follows the item's own text
+        body = body.partition("\n\n[Attached: ")[0]
     return any(is_same_text(given, form) for given in (body, _without_attachments(body)) for form in forms)
 
 
 def _without_attachments(text: str) -> str:
     lines = text.rstrip().split("\n")
-    while lines and lines[-1].startswith("[attachment"):
+    while lines and lines[-1][:11] in ("", "[attachment"):
         lines.pop()
     return "\n".join(lines)
 

@@ -13,6 +13,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from handoff_service.core.handoff.proof import HandoffClaim, ShownItem
+from handoff_service.core.handoff.returned import CARRIER, with_returned
 from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS
 from handoff_service.core.request.note import CARRY_ON, NO_ITEMS, OPENING
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status, role_of
@@ -138,7 +139,7 @@ class _Candidate:
         file, first = re.split(r"[/\\]", note["file"] or "")[-1], int(note["first"] or 0)
         self.claim = HandoffClaim(note["thread"], opens_log, preface, first, int(note["last"] or first), file=file)
         self.taken = [item]
-        self.ended = False
+        self.ended = self._ends_on_result = False
         self._marker, self._expected = note["marker"], int(note["selected"] or 0)
         self._read: list[tuple[Item, list[_Part]]] = []
         self._new_turn: list[Item] = []
@@ -151,7 +152,7 @@ class _Candidate:
     @property
     def is_handoff(self) -> bool:
         """One that stops inside a tool loop ends on native results, with no closing line."""
-        return not self._quoted and (self.ended or (self._expected == 0 and self.taken[-1].call is not None))
+        return not self._quoted and (self.ended or (self._expected == 0 and self._ends_on_result))
 
     @property
     def can_unpack_by_role(self) -> bool:
@@ -165,14 +166,17 @@ class _Candidate:
         """Whether `item` continues the handoff."""
         if self._quoted:
             return False
+        carrier = CARRIER.match(item.text) if item.kind is Kind.USER_MESSAGE else None
+        said = item.text[carrier.end() :] if carrier else item.text
         if item.call and self._expected > 0:
             self._expected -= 1
             self.claim.results += [item.output] if item.status is Status.COMPLETED else []
             self._read.append((item, []))
-        elif item.kind in _MESSAGES and self._is_ours(item.text):
-            self._split(item, item.text)
+        elif item.kind in _MESSAGES and self._is_ours(said):
+            self._split(item, said)
         elif not (item.kind in _MESSAGES and _FILLER.fullmatch(item.text)):
             return False
+        self._ends_on_result = bool(item.call or (self._ends_on_result and carrier and not said))
         self.taken.append(item)
         return True
 
@@ -184,17 +188,16 @@ class _Candidate:
         yield from map(Found, self._new_turn)
 
     def by_role(self) -> Iterator[Item]:
-        yield from self._preface()
+        items = self._preface()
         for message, parts in self._read:
-            items = [message] if message.call else []
+            items += [message] if message.call else []
             for agrees, run in groupby(parts, partial(self._agrees, message)):
                 if agrees:
                     items += [part.item for part in run if part.item]
                 else:
                     items.append(Item(message.kind, "\n\n".join(part.text for part in run)))
-            if items and message.attachments and not message.call and not self._carries(message):
-                items[-1] = replace(items[-1], attachments=message.attachments)
-            yield from items
+        holders = (message for message in self.taken if not message.call and not self._carries(message))
+        yield from with_returned(items, (it for message in holders for it in message.attachments))
         yield from self._new_turn
 
     def _carries(self, message: Item) -> bool:

@@ -26,7 +26,7 @@ class Refusal(StrEnum):
     """Why an attachment that the target could read is not sent."""
 
     TOO_LARGE = "too large for the target"
-    TOO_MANY = "over the target's limits on the attachments or bytes of one request"
+    TOO_MANY = "over the target's limits for one request"
     NO_ROOM = "too large for the window"
 
 
@@ -138,8 +138,9 @@ def refusal_warnings(refused: Sequence[tuple[Attachment, Refusal]]) -> tuple[str
     warnings = []
     for reason in Refusal:
         if names := [attachment_name(it) for it, why in refused if why is reason]:
-            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-            warnings.append(f"attachments {reason} are named but not sent: {', '.join(names[:_MOST_NAMED])}{more}")
+            distinct = list(dict.fromkeys(names))
+            listed = ", ".join(distinct[:_MOST_NAMED]) + (" and others" if distinct[_MOST_NAMED:] else "")
+            warnings.append(f"attachments {reason} are named but not sent ({len(names):,}): {listed}")
     return tuple(warnings)
 
 

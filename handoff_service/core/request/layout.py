@@ -111,7 +111,8 @@ def _text_of(item: Item) -> str:
     named, sent = set_apart(item)
     if not sent or role_of(item.kind) is not Role.USER:
         return shown_text(named)
-    return "\n".join(filter(None, [shown_text(named), *(f"[attachment: {attachment_name(it)}]" for it in sent)]))
+    lines = (f"[attachment: {attachment_name(it)}]" for it in sent if not it.is_text)
+    return "\n".join(filter(None, [shown_text(named), *lines]))
 
 
 class Layout:

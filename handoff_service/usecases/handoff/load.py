@@ -135,4 +135,7 @@ def _native_size(
     if usage or request.native_estimate is not None:
         return NativeSize(usage, request.native_estimate)
     overhead = AGENT_OVERHEAD.get(native.provider.agent, 0)
-    return NativeSize(counted=resolved.counter.native_thread(map(_SIZE, seen.held), overhead))
+    counted = resolved.counter.native_thread(map(_SIZE, seen.held), overhead)
+    if resolved.profile.media and not resolved.counter.worst_case:  # a flat price would make too much of old images
+        counted += resolved.counter.attachments(it for meta in seen.held for it in meta.attachments if it.has_content)
+    return NativeSize(counted=counted)

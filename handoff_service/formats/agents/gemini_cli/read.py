@@ -118,6 +118,7 @@ class GeminiCliReader:
         said, files = self._content(result)
         answers = _fields(result, "functionResponse")  # an amended result also holds those of parallel calls
         answers = [answer for answer in answers if answer.get("id") == call_id] or answers
+        files += tuple(file for answer in answers for file in self._parts(answer.get("parts"))[1])
         responses = [tool_response(out, answer) for answer in answers]
         if status in (None, Status.COMPLETED):
             status = responses[0][1] if responses else Status.COMPLETED
