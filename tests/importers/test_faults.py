@@ -260,6 +260,19 @@ def test_opencode_2_beside_the_tables_of_version_1(home, tmp_path):
     assert (new.info.model, old.outline) == ("gpt-5", [(U, "Design a sign for the gate.")])
 
 
+def test_the_other_messages_of_opencode_2(tmp_path):
+    messages = [
+        {"type": "synthetic", "text": "Continue."},
+        {"type": "shell", "id": "m", "command": "make", "status": "exited", "exit": 2, "output": {"output": "no"}},
+        {"type": "compaction", "status": "completed", "summary": "So far."},
+        {"type": "assistant", "content": [], "error": {"type": "provider", "message": "429"}},
+        {"type": "idle"},
+    ]
+    read = load(saved(tmp_path, [{"info": {"id": "ses_2"}, "messages": messages}]))
+    assert read.outline == [("command", "make", FAILED, "no"), ("summary", "So far."), ("error", "429")]
+    assert not read.info.skipped
+
+
 def test_a_reason_for_refusing_a_call_is_the_users(tmp_path):
     (export,) = records(FAULTS / "opencode-invalid.json")
     error = "The user rejected permission to use this specific tool call with the following feedback: Keep them."

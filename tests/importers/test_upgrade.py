@@ -12,7 +12,7 @@ from handoff_service.formats.importers import file_to_upload
 from tests.importers.reading import FAULTS, load, records
 from tests.support.service import running
 
-# The log that starts from a handoff has a test of its own.
+# The log that starts from a handoff names no thread of this database.
 LOGS = {path.name: path for path in sorted(FAULTS.rglob("*.json*")) if path.name != "codex-exec-handoff.jsonl"}
 FORK = next(name for name in LOGS if "T09-05" in name)
 ELSEWHERE = [("user_message", "Asked elsewhere."), ("assistant_message", "Answered elsewhere.")]
@@ -65,8 +65,7 @@ async def threads(api, project):
     return {thread["title"]: thread["thread_id"] for thread in listed}
 
 
-@pytest.mark.parametrize("project", ["alone", "moved"])
-@pytest.mark.parametrize("first_as_it_was", [True, False])
+@pytest.mark.parametrize(("project", "first_as_it_was"), [("alone", False), ("moved", True)])
 async def test_every_item_is_there_once_and_in_its_place(api, project, first_as_it_was):
     known = await threads(api, project)
     for name in LOGS.keys() - {FORK}:

@@ -63,7 +63,7 @@ def _command(draft: Any, arguments: Record) -> None:
 
 
 class Folders:
-    """Which working folders are worth stating: all but the session's own, and that on a return to it."""
+    """Tracks which working folders are worth stating: all but the session's own, and that on a return to it."""
 
     def __init__(self, session: LogInfo) -> None:
         self._session = session

@@ -19,7 +19,7 @@ def as_version_1(message: Record) -> Record | None:
         parts = [{"type": "text", "text": message.get("summary")}]
     elif kind == "shell":
         output = message.get("output")
-        state = {"input": {"command": message.get("command")}, "metadata": {"exit": message.get("exit")}}
+        state: Record = {"input": {"command": message.get("command")}, "metadata": {"exit": message.get("exit")}}
         state |= {"status": "running" if message.get("status") == "running" else "completed"}
         state |= {"output": section(output).get("output", label(output))}
         about["role"], parts = "assistant", [{"type": "tool", "tool": "bash", "callID": about["id"], "state": state}]
