@@ -45,8 +45,8 @@ _MOST_UNPACKED_BYTES = 32 * 1024 * 1024
 def measured(attachment: Attachment) -> Attachment:
     """`attachment` with what its `data` shows, which outranks what was claimed. The rest is left as it is."""
     if attachment.url.startswith("data:"):
-        media_type = attachment.media_type or data_url_type(attachment.url)
-        attachment = replace(attachment, media_type=media_type, url="", data=attachment.data or decoded(attachment.url))
+        claimed = attachment.media_type or data_url_type(attachment.url)
+        attachment = replace(attachment, media_type=claimed, url="", data=attachment.data or decoded(attachment.url))
     data = attachment.data
     media_type = next((name for name, signature in _SIGNATURES.items() if signature.match(data)), None)
     if media_type is None:

@@ -95,8 +95,8 @@ def tool_use_of(item: Item) -> ToolUse:
     """An item that has a call as a native pair. A call that was never answered is closed as interrupted."""
     assert item.call is not None
     unanswered = item.status in (Status.IN_PROGRESS, Status.INTERRUPTED)
-    item, sent = set_apart(item)
-    result = with_attachments(item.output or (_NO_RESULT if unanswered else ""), item)
+    named, sent = set_apart(item)
+    result = with_attachments(item.output or (_NO_RESULT if unanswered else ""), named)
     return ToolUse(
         item.call,
         result,

@@ -20,7 +20,7 @@ CLAUDE_TRAITS: dict[str, dict[str, Any]] = {
 
 RULES = Rules("anthropic", state_opens_turn=True, cache_mark="cache_control", result_media=True)
 
-MODEL_RULES = {
+MODEL_RULES: dict[str, dict[str, Any]] = {
     Trait.NO_LINKS: {"image_links": (), "pdf_links": ()},
     "claude": CLAUDE | {"issues_unnamed_state": True},
     **CLAUDE_TRAITS,
