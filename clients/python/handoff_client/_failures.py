@@ -16,7 +16,7 @@ def described(error: BaseException | str, status: int | None = None) -> dict[str
     message = error.decode(errors="replace") if isinstance(error, bytes) else str(error)
     if isinstance(error, BaseException):
         chain = list(islice(_wrapped(error), _MOST_CAUSES))
-        parts = [f"{type(one).__name__}: {one}. {_body(one)}" for one in chain]
+        parts = [str(part) for one in chain for part in (_class_name(one), str(one), _body(one)) if part]
         message = ". ".join([*(line for one in chain for line in _waits(one)), *parts])
         status = status or next(filter(None, map(_status, chain)), None)
     if len(message) > 2 * _END_CHARS:
@@ -44,6 +44,11 @@ def _wrapped(error: BaseException) -> Iterator[BaseException]:
         yield inner
         last_try = inner.exceptions[-1] if isinstance(inner, BaseExceptionGroup) else None
         inner, implied = last_try or inner.__cause__ or getattr(inner, "original_exception", None) or implied, None
+
+
+def _class_name(error: BaseException) -> str:
+    """Nothing for a class such as RuntimeError, which says no more than its text."""
+    return "" if type(error).__module__ == "builtins" and not isinstance(error, OSError) else type(error).__name__
 
 
 def _botocore_metadata(error: BaseException) -> Mapping[str, Any]:

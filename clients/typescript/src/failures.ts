@@ -57,7 +57,8 @@ function textOf(error: any): string {
   if (!(error instanceof Error)) return bodyText(error);
   const { code, responseBody, error: body, response } = error as any;
   const said = [
-    `${error.constructor.name} ${error.name}: ${error.message}`,
+    ...new Set([error.constructor.name, error.name].filter((name) => name !== "Error")),
+    error.message,
     code,
     responseBody ?? body ?? response?.data,
   ];
