@@ -22,13 +22,17 @@ from typing import Any
 
 from benchmarks.prompt_cache import PromptCache, unmarked
 from handoff_service.config import Settings
+from handoff_service.core.budget.attachments import attachment_tokens
+from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.context.render import replies
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.projection import shown_text
 from handoff_service.formats.importers import read_file
+from handoff_service.formats.wire.common.attachments import attachment
 from handoff_service.models.catalog import resolve_model
+from handoff_service.models.media import measured
 from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.backend import Direct
 from handoff_service.usecases.common.service import Caller, open_service
@@ -46,6 +50,7 @@ STABLE_FROM, STABLE_SHARE = 32_768, 0.9
 CACHED_SHARE = 0.85
 _HANDOFF_EVERY = 8
 _MESSAGE_TOKENS = 4
+_NOT_TEXT = ("signature", "source", "image_url", "file")
 _CAN_FIT_SHARE = 0.85
 _SIGNATURE_CHARS_PER_TOKEN = 3.5
 """Claude is billed for the reasoning that a signature encrypts. A real log's usage gives 3.57, over 102 replies."""
@@ -103,8 +108,9 @@ def is_long(items: Sequence[Item]) -> bool:
 
 async def replay(items: Sequence[Item], model: str, format: str, window: int) -> Tally:
     """A request is made wherever the log has a model's reply."""
-    tally, factor = Tally(), resolve_model(model).safety_factor
-    cache = PromptCache(lambda block: _block_tokens(block, factor)) if format == "anthropic" else None
+    tally, profile = Tally(), resolve_model(model)
+    factor = profile.safety_factor
+    cache = PromptCache(lambda block: _block_tokens(block, profile)) if format == "anthropic" else None
     target = Target(model=model, format=format, context_window=window, cache_marks=bool(cache))
     asked: list[str] = []
     previous: list[str] = []
@@ -137,8 +143,10 @@ async def replay(items: Sequence[Item], model: str, format: str, window: int) ->
                     tally.input_tokens += sent
                     payload = unmarked(payload)
                 texts, messages = list(_strings(payload)), list(map(json.dumps, payload["messages"]))
-                signed = sum(map(len, _signatures(payload))) / _SIGNATURE_CHARS_PER_TOKEN
-                tally.overflows += sum(map(_count, texts)) * factor + signed + _MESSAGE_TOKENS * len(messages) > window
+                unread = sum(map(len, _signatures(payload))) / _SIGNATURE_CHARS_PER_TOKEN + _media_tokens(
+                    payload, profile
+                )
+                tally.overflows += sum(map(_count, texts)) * factor + unread + _MESSAGE_TOKENS * len(messages) > window
                 tally.faulty += bool(request_rules.faults(format, payload))
                 tally.lost_current += current_fits and not any(current in text for text in texts)
                 tally.lost_first += both * factor <= window * _CAN_FIT_SHARE and not any(first in t for t in texts)
@@ -168,7 +176,7 @@ def _between_requests(items: Sequence[Item]) -> Iterator[list[Item]]:
 
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [child for key, child in value.items() if key != "signature"]
+        value = [child for key, child in value.items() if key not in _NOT_TEXT]
     if isinstance(value, list):
         for child in value:
             yield from _strings(child)
@@ -176,8 +184,18 @@ def _strings(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _block_tokens(block: Any, factor: float) -> float:
-    return sum(map(_count, _strings(block))) * factor + len(block.get("signature", "")) / _SIGNATURE_CHARS_PER_TOKEN
+def _block_tokens(block: Any, profile: ModelProfile) -> float:
+    text, signed = sum(map(_count, _strings(block))), len(block.get("signature", ""))
+    return text * profile.safety_factor + signed / _SIGNATURE_CHARS_PER_TOKEN + _media_tokens(block, profile)
+
+
+def _media_tokens(value: Any, profile: ModelProfile) -> int:
+    """Images and documents cost what the provider's formula says, whatever the length of their base64."""
+    if isinstance(value, dict):
+        if value.get("type") in ("image", "image_url", "document", "file") and (file := attachment(value)):
+            return attachment_tokens(measured(file), profile.media)
+        value = [value.get(key) for key in ("messages", "content")]
+    return sum(_media_tokens(child, profile) for child in value) if isinstance(value, list) else 0
 
 
 def _signatures(payload: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What a model's name tells about it. docs/models.md says where each figure comes from."""
+"""What a model's name tells about it. docs/benchmarks.md says where each figure comes from."""
 
 import re
 from dataclasses import dataclass, replace
