@@ -42,7 +42,7 @@ def handoff(*arguments: str, show: bool = False) -> str:
 def main() -> None:
     with server() as address:
         thread = handoff("import", "conversation.json", "--server", address).strip()
-        prepare = ["prepare", thread, "--server", address, "--model", "claude-sonnet-4-5", "--to", "anthropic"]
+        prepare = ["prepare", thread, "--server", address, "--model", "claude-sonnet-4-6", "--to", "anthropic"]
         prepare += ["--token-cap", "1024", "--user-text", "Fix the renewals too."]
         if sys.stdout.isatty():
             handoff(*prepare, show=True)

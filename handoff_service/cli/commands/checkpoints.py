@@ -20,11 +20,11 @@ def configure(commands: Commands) -> None:
     parser = command(actions, "list", _list, summary, "handoff checkpoints list t3f9a")
     parser.add_argument("thread", metavar="THREAD")
 
-    example = "handoff checkpoints create t3f9a --model gpt-5 --to openai-responses"
+    example = "handoff checkpoints create t3f9a --model gpt-5.5 --to openai-responses"
     parser = command(actions, "create", _create, "compact a thread at the configured compact endpoint", example)
     add_request(parser, new_turn=False)
 
-    example = "handoff checkpoints save t3f9a output.json --model gpt-5 --to openai-responses"
+    example = "handoff checkpoints save t3f9a output.json --model gpt-5.5 --to openai-responses"
     parser = command(actions, "save", _save, "store a compaction that you got from a provider", example)
     parser.add_argument("thread", metavar="THREAD")
     parser.add_argument("file", type=Path, metavar="FILE", help="OpenAI's `output`, or Anthropic's compaction block")

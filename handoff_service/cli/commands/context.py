@@ -24,7 +24,7 @@ _LAYERS = (
 
 
 def configure(commands: Commands) -> None:
-    target = "--model gpt-4o --to openai-chat"
+    target = "--model gpt-5.5 --to openai-chat"
     example = f"handoff context THREAD {target} --context-window 32768 > payload.json"
     summary = "make a conversation's next request, cut to fit its window"
     add_request(command(commands, "context", _prepare, summary, example))

@@ -18,7 +18,9 @@ _LIFTED = "none"
 
 
 def configure(commands: Commands) -> None:
-    example = "handoff prepare session.jsonl --model gpt-5 --to openai-responses --user-text 'Carry on' > payload.json"
+    example = (
+        "handoff prepare session.jsonl --model gpt-5.5 --to openai-responses --user-text 'Carry on' > payload.json"
+    )
     parser = command(commands, "prepare", run, "make the request that hands a thread to a model", example)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("source", nargs="?", type=Path, metavar="FILE_OR_THREAD", help="a file is imported first")
