@@ -326,6 +326,16 @@ def test_a_server_tool_is_never_sent_as_the_clients(to):
         assert "https://example.com" in sent and "srvtoolu" not in sent
 
 
+def test_state_in_an_unknown_field_or_a_server_tool_goes_to_no_other_maker():
+    signed = assistant("Hello") | {"reasoning_details": [{"type": "reasoning.encrypted", "data": "ZW5j"}]}
+    for history, model, to in (
+        ([user("Hi"), signed, user("And?")], GPT, "openai-chat"),
+        (SEARCH, "glm-5", "anthropic"),
+    ):
+        made = fit(history, model=model, to=to)
+        assert made.not_carried and "ZW5j" not in json.dumps(made.payload)
+
+
 def test_ids_go_only_with_their_reasoning_but_phase_and_namespace_always():
     body = {"model": "gpt-5.4", "input": ITEMS}
     items = fit(body, model=GPT, to="openai-responses").payload["input"]

@@ -25,6 +25,8 @@ Spells = Callable[[Record, bool], bool]
 """Whether a message is well formed in one wire format, given whether it came in a body of that format."""
 
 SERVER_TOOLS = "server tools' own blocks"
+REASONING_KEYS = ("reasoning", "thinking", "provider_specific")
+"""How the fields begin in which gateways put a model's reasoning."""
 
 _BLOCK_ALLOWANCE = 160
 """The characters of a block's template that are taken to be structure, which the portable form is charged for too."""
@@ -223,7 +225,7 @@ def _share_out(message: Record, trace: Trace, touched: list[_Part]) -> None:
                 part.message.setdefault(key, []).append(part.cutter.piece(block))
                 part.at.append(index)
         else:
-            is_private = private and value and str(key).startswith(("reasoning", "thinking", "provider_specific"))
+            is_private = private and value and str(key).startswith(REASONING_KEYS)
             part = private[0] if is_private else spoken or shown
             if value is not None or key == "content" or not part.cutter.drop_nulls:
                 part.message[str(key)] = part.cutter.piece(value, str(key))

@@ -13,7 +13,7 @@ from handoff_service.core.thread.items import Item, Kind, Original
 from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.rules import Mixing, Rules
 from handoff_service.formats.wire.common.turns import Call, Json
-from handoff_service.formats.wire.originals.record import Place
+from handoff_service.formats.wire.originals.record import REASONING_KEYS, SERVER_TOOLS, Place
 from handoff_service.formats.wire.originals.template import Unfit, fill
 from handoff_service.models.families import UNKNOWN, generation_of
 from handoff_service.models.names import parse_name
@@ -64,8 +64,8 @@ def obeys(step: Recorded, writer: Writer, rules: Rules) -> bool:
         return False
     if not step.has_state and (rules.state_stands_alone or any(it.kind is Kind.SUMMARY for it in items)):
         return False  # an item's id is refused without its reasoning, and a compaction block without its signature
-    marks = {name for it in items if it.original for name in it.original.extras if name in CACHE_MARKS}
-    if marks - {rules.cache_mark} and writer < Writer.TARGET:
+    extras = (name for it in items if it.original for name in it.original.extras)
+    if writer < Writer.TARGET and not all(_takes_extra(name, writer, rules) for name in extras):
         return False
     calls = [it for it in items if is_client_call(it)]
     if not rules.takes_blanks and any(it.text.isspace() or (it.call and _is_blank(it)) for it in items):
@@ -148,6 +148,16 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
         else:
             made.results.append(message)
     return made
+
+
+def _takes_extra(name: str, writer: Writer, rules: Rules) -> bool:
+    """For a target that is not known to be the writer. Some extras are provider state, and only for their issuer."""
+    if name in CACHE_MARKS:
+        return name == rules.cache_mark
+    is_presumed = writer is Writer.UNNAMED and rules.issues_unnamed_state
+    if name == SERVER_TOOLS:
+        return is_presumed or writer is Writer.SAME_FAMILY
+    return is_presumed or not name.startswith(REASONING_KEYS)
 
 
 def _takes_calls(items: Sequence[Item], calls: Sequence[Item], writer: Writer, rules: Rules) -> bool:
