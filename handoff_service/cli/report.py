@@ -37,7 +37,7 @@ def handoff_lines(handoff: PrepareHandoffResponse) -> Iterator[str]:
     yield ""
     yield (
         f"items    {len(handoff.items):,} kept, {omitted:,} omitted"
-        f" ({len(handoff.pointed):,} with a pointer, {len(handoff.previewed):,} with a preview)"
+        f" ({len(handoff.pointed):,} in the record of the work, {len(handoff.previewed):,} shown in part)"
     )
     yield from _map(handoff)
     reasons = Counter(words(item, "why") for item in handoff.items)

@@ -222,18 +222,9 @@ def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
 
 
 def _meta(row: Row) -> StoredItemMeta:
-    position, _, kind, status, reply, has_call, chars, *size, features, run_id, provider, epoch, revision, files = row
-    return StoredItemMeta(
-        *(
-            position,
-            _KINDS[kind],
-            _STATUSES[status],
-            reply,
-            bool(has_call),
-            chars,
-            Size(*size),
-            ItemFeatures.unpack(features),
-        ),
-        *(sys.intern(run_id), sys.intern(provider), epoch, revision),
-        attachments=tuple(load(Attachment, it) for it in json.loads(files)) if files else (),
-    )
+    """Runs for every item of a thread that is not cached, so it makes its tuples directly."""
+    position, _, kind, status, reply, has_call, chars, _, _, _, features, run_id, provider, epoch, revision, files = row
+    head = (position, _KINDS[kind], _STATUSES[status], reply, bool(has_call), chars, tuple.__new__(Size, row[7:10]))
+    attachments = tuple(load(Attachment, it) for it in json.loads(files)) if files else ()
+    rest = (ItemFeatures.unpack(features), sys.intern(run_id), sys.intern(provider), epoch, revision, attachments)
+    return tuple.__new__(StoredItemMeta, head + rest)

@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from handoff_service.core.handoff.proof import HandoffClaim, ShownItem
 from handoff_service.core.handoff.returned import CARRIER, with_returned
-from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS
+from handoff_service.core.request.layout import ELISION, END_OF_HISTORY, MARKERS, PART_LABELS
 from handoff_service.core.request.note import CARRY_ON, NO_ITEMS, OPENING
+from handoff_service.core.selection.picks import Form
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status, role_of
-from handoff_service.core.thread.projection import describe
+from handoff_service.core.thread.projection import OUTPUT_LABEL, describe
+from handoff_service.core.work.text import RECORD_LABEL
 
 _MARKER = rf"[{MARKERS}](?:\d{{1,9}}[{MARKERS}])?"
 _NOTE = re.compile(
@@ -31,6 +33,7 @@ _NOTE_IN_OUTPUT = re.compile(_NOTE.pattern.removeprefix("^"))
 """A command may put a line's number or its file's name before it."""
 _HEADER = re.compile(r"#(?P<position>\d{1,9}) (?P<label>[a-z, ]+?)(?P<preview> \(.*\))?")
 _MESSAGE_IN_OUTPUT = re.compile(rf"{_MARKER} #(\d{{1,9}}) (?:user|assistant)\s*\n([^\n]{{1,300}})")
+_REFERENCE = re.compile(r"^#\d+ |(?<=worked) at #\d+", re.MULTILINE)
 _FILLER = re.compile(r"\([A-Z][a-z ]{1,40}\.\)")
 """What a renderer puts where a format demands a turn."""
 _FENCE = re.compile(r"^(?:```|~~~)", re.MULTILINE)
@@ -234,14 +237,23 @@ class _Candidate:
             kind, status = _DESCRIBED[header["label"]]
             whole = not header["preview"]
             self._expected -= whole
-            pieces = (body,) if whole else tuple(re.split(rf"(?:\A|\n){re.escape(self._marker)} [^\n]*", body))
+            pieces = (body,) if whole else self._pieces(body, header["preview"])
             self.claim.items.append(ShownItem(int(header["position"]), kind, status, whole, pieces))
-            return Item(kind, body.replace(f"\n{self._marker} ", "\n… "), status)
+            cut_off = f"\n{ELISION}" * (header["preview"] == f" ({PART_LABELS[Form.OPENING]})")
+            return Item(kind, body.replace(f"\n{self._marker} ", "\n… ") + cut_off, status)
+        if line.startswith(RECORD_LABEL):  # Its references mean nothing outside its own thread.
+            return Item(Kind.TOOL_CALL, f"Earlier work:\n{_REFERENCE.sub('', body)}")
         if line.startswith("summary"):
             return Item(Kind.SUMMARY, body)
         if line.startswith("project notes"):
             self.claim.notes = body
         return _GAP if line.startswith("omitted") else None
+
+    def _pieces(self, body: str, label: str) -> tuple[str, ...]:
+        """The stretches of a shortened item that are its own words."""
+        if label == f" ({PART_LABELS[Form.ANSWER]})":
+            return (body.split(OUTPUT_LABEL, 1)[-1],)
+        return tuple(re.split(rf"(?:\A|\n){re.escape(self._marker)} [^\n]*|\n{re.escape(ELISION)}\n", body))
 
 
 def _without_handoff(output: str) -> str:

@@ -29,6 +29,7 @@ MARKERS = "§¶†‡"
 END_OF_HISTORY = "end of history"
 PREVIEW = "preview only"
 PART_LABELS = {Form.PREVIEW: PREVIEW, Form.OPENING: "opening only", Form.ANSWER: "excerpt"}
+ELISION = "[…]"
 _WITH_END = "opening and end only"
 _NO_RESULT = "[interrupted: this call has no result]"
 _PREVIEW_FRAME = Cost(40, 140)
@@ -190,7 +191,7 @@ class Layout:
             cut = self.line(f"{len(text) - len(head) - len(tail):,} characters left out here")
             body = f"{head}\n{cut}\n{tail}"
         elif pick.tail:
-            label, body = _WITH_END, f"{opening_of(text, pick.head)}\n[…]\n{ending_of(text, pick.tail)}"
+            label, body = _WITH_END, f"{opening_of(text, pick.head)}\n{ELISION}\n{ending_of(text, pick.tail)}"
         else:
             body = opening_of(text, pick.head)
         return self._message(pick.meta, f"{self._header(pick.meta)} ({label})\n{body}")

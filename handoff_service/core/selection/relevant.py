@@ -48,7 +48,7 @@ _ANSWER_SHARE = 0.08
 _EXCHANGE_SHARE = 0.25
 _ALL_EXCHANGES_SHARE = 0.7
 _FIRST_PASSAGES_SHARE = 0.3
-_RECORD_SHARE = 0.1
+_RECORD_SHARE = 0.09
 _LONG_RECORD_SHARE = 0.25
 _ERRORS = 2
 _ERROR_SHARE = 0.05
@@ -56,8 +56,8 @@ _BEST_MATCHES = 3
 _STRONG_MATCH = 0.7
 _MATCH_SHARE = 0.04
 _GUIDE_SHARE = 0.06
-_FINDING_SHARE = 0.15
-_REPLY_SHARE = 0.15
+_FINDING_SHARE = 0.08
+_REPLY_SHARE = 0.1
 _LAST_SHARE = 1 / 15
 
 _HALF_AGE = 10
@@ -108,7 +108,7 @@ class _Relevant:
         self.record = work_record(metas)
 
     def run(self) -> None:
-        builder, work = self.builder, 1 - self.talk
+        builder = self.builder
         self._complete_shown()
         self._take_plans()
         modest = (index for index in self._wanted(self.window) if builder.is_within(index, _LATEST_ITEM_SHARE))
@@ -126,7 +126,7 @@ class _Relevant:
         self._take_errors()
         self._take_passages(1.0)
         self._take_guides()
-        builder.take_each(self._findings(), SelectionReason.FINDING, builder.free * _FINDING_SHARE * work)
+        builder.take_each(self._findings(), SelectionReason.FINDING, _FINDING_SHARE * (1 - self.talk))
         self._take_replies(builder.free * _REPLY_SHARE)
         self._take_names(self._unsummarised(self.candidates))
         self._take_record(min(builder.record_share + builder.free / 3, _LONG_RECORD_SHARE))

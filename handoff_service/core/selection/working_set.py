@@ -19,11 +19,11 @@ from handoff_service.core.thread.meta import ItemMeta
 
 _HALF_AGE = 5
 _FADING = 0.3
-_MATCH_BOOST = 4.0
+_MATCH_BOOST = 6.0
 _CHANGED, _READ = 0.6, 0.03
 """The weight of a name in a change and in a call or a tool's output. One that is said in a message weighs 1."""
-_SATURATION = 0.6
-_ASKED, _ANSWERED = 4.0, 1.5
+_SATURATION = 0.5
+_ASKED, _ANSWERED = 5.0, 1.5
 """Each word of a name multiplies its weight by these if the request, or the last answer, holds it."""
 _STALE_WORTH = 0.4
 _OVERFILL = 1.6
