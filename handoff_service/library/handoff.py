@@ -8,6 +8,7 @@ from handoff_service.core.budget.counter import Accounting
 from handoff_service.core.budget.formula import DEFAULT_TOKEN_CAP, Budget, Caps
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
+from handoff_service.core.handoff.reasoning import reasoning_positions
 from handoff_service.core.handoff.render import render_handoff
 from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.request.conversation import Conversation
@@ -97,7 +98,8 @@ def hand_off(
         private_items=sum(item.kind in PRIVATE_KINDS for item in items),
     )
     plan = plan_handoff(inputs)
-    chosen = plan.attachments.applied({position: items[position - 1] for position in plan.positions})
+    positions = (*plan.positions, *reasoning_positions(inputs))
+    chosen = plan.attachments.applied({position: items[position - 1] for position in positions})
     done = render_handoff(inputs, plan, {position: spill.fill(item) for position, item in chosen.items()})
     whole = {pick.meta.position: pick.why for pick in done.picks if pick.form is Form.WHOLE}
     return Handoff(

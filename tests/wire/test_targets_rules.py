@@ -49,12 +49,20 @@ def test_an_open_loop_with_no_thinking_is_warned_of(model, to, options, warned):
 
 
 @pytest.mark.parametrize("model", ["kimi-k2.5", "deepseek-v4-pro"])
-def test_kimi_and_deepseek_get_their_own_reasoning_or_a_space(model):
+async def test_kimi_and_deepseek_get_their_own_reasoning_or_a_space(api, model):
     assert native(LOOP, model, "openai-chat").payload["messages"][-2]["reasoning_content"] == " "
     first, second = exchange("c1", "look", "noon"), exchange("c2", "look", "one")
     body = {"model": model, "messages": [user("Time?"), first[0] | {"reasoning_content": "Hm."}, first[1], *second]}
-    sent = fit(body, model=model, to="openai-chat").payload["messages"]
-    assert [message.get("reasoning_content") for message in sent] == [None, "Hm.", None, " ", None]
+    thread = (await api.import_log(json.dumps(body).encode()))["thread_id"]
+    target = {"model": model, "format": "openai-chat", "tool_mode": "TOOL_MODE_NATIVE"}
+    served = json.loads((await api.PrepareHandoff(thread_id=thread, target=target))["payload"])
+    for payload in (
+        fit(body, model=model, to="openai-chat").payload,
+        native(body, model, "openai-chat").payload,
+        served,
+    ):
+        assert [it["reasoning_content"] for it in payload["messages"] if "tool_calls" in it] == ["Hm.", " "]
+    assert "Hm." not in json.dumps(native(body | {"model": "glm-5"}, model, "openai-chat").payload)
     assert "Hm." not in json.dumps(fit(body, model="gpt-5.5", to="openai-chat").payload)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from handoff_service.core.budget.counter import Cost
 from handoff_service.core.budget.formula import Bound, Budget, budget_warnings, too_small
 from handoff_service.core.handoff.plan import HandoffInput, HandoffPlan, Slot
+from handoff_service.core.handoff.reasoning import own_reasoning, with_reasoning
 from handoff_service.core.knowledge.block import notes_hash
 from handoff_service.core.request.attachments import refusal_warnings, without_content
 from handoff_service.core.request.blocks import record_block
@@ -16,7 +17,7 @@ from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS, ExtraBl
 from handoff_service.core.request.note import CARRY_ON, MOST_LISTED, bare_note, coverage_note, marker_changed
 from handoff_service.core.selection import Policy
 from handoff_service.core.selection.picks import Form, Pick, Selection, SelectionReason
-from handoff_service.core.thread.items import Attachment, Item, Kind, Role
+from handoff_service.core.thread.items import Attachment, Item, Kind, ProviderState, Role
 from handoff_service.core.thread.meta import Range, ranges_of
 from handoff_service.core.thread.projection import extra_note, reference, span
 
@@ -57,8 +58,9 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     others += (attachment.plain_text for attachment in current.attachments)
     picked = {pick.meta.position: items[pick.meta.position] for pick in selection.picks}
     layout = Layout(picked, others, inputs.counter, inputs.target.native_tools, inputs.told_marker)
+    reasoning = own_reasoning(inputs, items, budget.tokens)
     while True:
-        history = _history(inputs, budget, layout, selection, blocks, record)
+        history = with_reasoning(_history(inputs, budget, layout, selection, blocks, record), picked, reasoning)
         cost = _price(inputs, history) if history else Cost(0, 0)
         earlier = _attachments_at(files.earlier, items, selection.whole) if files.earlier else ()
         cost = cost.plus(Cost(inputs.counter.attachments(earlier), 0))
@@ -82,7 +84,7 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     steps = _ended(inputs, history, Message(Role.USER, current.user_text, files.turn))
     request = inputs.target.render(Conversation(steps, current.system, current.tools))
     left_behind = {
-        "reasoning or provider state": inputs.private_items,
+        "reasoning or provider state": inputs.private_items - sum(isinstance(it, ProviderState) for it in history),
         "later system messages as instructions: they are history": sum(
             meta.kind is Kind.SYSTEM_MESSAGE for meta in inputs.metas
         ),

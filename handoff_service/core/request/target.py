@@ -30,6 +30,7 @@ class ResolvedTarget:
     read_tool: str
     search_tool: str
     not_carried: tuple[str, ...]
+    wants_reasoning: bool  # its own, beside its calls
     media: MediaSupport
 
     @property

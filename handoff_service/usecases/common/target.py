@@ -91,6 +91,7 @@ def resolve_target(
         read_tool=read_tool,
         search_tool=next((name for name in names if name.endswith(SEARCH_TOOL)), ""),
         not_carried=not_carried,
+        wants_reasoning=bool(rules_for(target.format, profile).unsigned_reply),
         media=replace(media_support(target.format, profile), replay=not target.omit_attachments),
     )
 

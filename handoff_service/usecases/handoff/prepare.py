@@ -10,6 +10,7 @@ from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.handoff.delivery import Delivery, DeliveryState
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
+from handoff_service.core.handoff.reasoning import reasoning_positions
 from handoff_service.core.handoff.render import RenderedHandoff, render_handoff
 from handoff_service.core.request.conversation import Conversation
 from handoff_service.core.selection.picks import Form, Pick
@@ -46,10 +47,12 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
 
         plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
         async with service.store.read(snapshot=False) as tx:
-            items = plan.attachments.applied(await tx.items.load(row.key, plan.positions))
+            items = plan.attachments.applied(
+                await tx.items.load(row.key, [*plan.positions, *reasoning_positions(inputs)])
+            )
             items = await tx.blobs.fill(row.key, items.values())
             runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
-        if len(items) < len(plan.positions):
+        if not items.keys() >= set(plan.positions):
             continue
         done = await anyio.to_thread.run_sync(render_handoff, inputs, plan, items)
         handoff = _response(request, handoff_id, inputs, done, items, runs, warnings)
