@@ -1,9 +1,9 @@
 """Write docs/cli.md from the command's own help. With --check, fail if it differs instead."""
 
 import argparse
-import os
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from handoff_service.cli.main import build_parser
@@ -16,20 +16,55 @@ INTRODUCTION = """\
 
 Results go to standard output and everything else to standard error. A failure is one line that ends with its
 [reason](grpc.md#errors), and exit code 1; a wrong option is exit code 2. `--json` prints the RPC's response with
-snake_case keys. Control characters in a thread are shown as escapes.
+snake_case keys. Control characters in a thread are shown as escapes. `--help` adds an example to each command. Nearly
+all take `--db`, `--server`, `--config` and `--json`.
 """
 
 
+_SHARED_BY = 3
+"""An option that so many commands have, with the same help, is described once."""
+
+
+def commands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    """Those that do something themselves, and not the groups that hold them."""
+    groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
+    if not groups:
+        yield parser
+    for group in groups:
+        for command in dict.fromkeys(group.choices.values()):
+            yield from commands(command)
+
+
+def options(command: argparse.ArgumentParser) -> list[tuple[str, str]]:
+    """Each option as it is typed, with its help."""
+    formatter = command._get_formatter()
+    shown = (it for it in command._actions if it.help != argparse.SUPPRESS and it.dest != "help")
+    return [(formatter._format_action_invocation(it), formatter._expand_help(it) if it.help else "") for it in shown]
+
+
+def listing(described: Iterable[tuple[str, str]]) -> str:
+    lines = "".join(f"{option:26} {text}".rstrip() + "\n" for option, text in described)
+    return f"```text\n{lines}```\n" if lines else ""
+
+
 def sections(parser: argparse.ArgumentParser) -> Iterator[str]:
-    yield f"## {parser.prog}\n\n```text\n{parser.format_help()}```\n"
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in dict.fromkeys(action.choices.values()):
-                yield from sections(command)
+    counts = Counter(option for command in commands(parser) for option in options(command) if option[0].startswith("-"))
+    shared = [option for option, count in counts.items() if count >= _SHARED_BY]
+    yield f"## Shared options\n\n{listing(shared)}"
+    for command in commands(parser):
+        also = [
+            f"`{it[0].split()[0]}`"
+            for it in options(command)
+            if it in shared and counts[it] < counts.most_common(1)[0][1] / 2
+        ]
+        about = f"{command.description}{' It also takes ' + ', '.join(also) + '.' if also else ''}"
+        yield (
+            f"## {command.prog}\n\n{about}\n\n{listing(it for it in options(command) if it not in shared)}".rstrip()
+            + "\n"
+        )
 
 
 def main() -> None:
-    os.environ["COLUMNS"] = "110"
     text = "\n".join([INTRODUCTION, *sections(build_parser())])
     if "--check" not in sys.argv:
         PAGE.write_text(text, encoding="utf-8")

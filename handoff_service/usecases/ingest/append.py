@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import anyio
 
@@ -65,7 +64,10 @@ class _Batch:
 async def append(service: Service, caller: Caller, request: Append) -> Appended:
     limits = service.settings.limits
     with ImportProgress() as progress:
-        read = partial(anyio.to_thread.run_sync, _read_batch, request, limits, progress)
+
+        async def read(unnester: Unnester) -> _Batch:
+            return await anyio.to_thread.run_sync(_read_batch, request, limits, progress, unnester)
+
         batch = await read_with_proof(service, caller, read, request.thread_id)
     async with service.store.write() as tx:
         row = await tx.threads.lock(caller.tenant, request.thread_id)
