@@ -59,6 +59,7 @@ _GUIDE_SHARE = 0.06
 _FINDING_SHARE = 0.08
 _REPLY_SHARE = 0.1
 _LAST_SHARE = 1 / 15
+_GAP_CHARS = 50
 
 _HALF_AGE = 10
 _BEARING = 0.5
@@ -123,6 +124,7 @@ class _Relevant:
         )
         self._take_record(_RECORD_SHARE)
         self._take_exchanges()
+        self._close_small_gaps()
         self._take_errors()
         self._take_passages(1.0)
         self._take_guides()
@@ -213,6 +215,13 @@ class _Relevant:
         best = nlargest(_BEST_MATCHES, self._wanted(strong), key=scores.__getitem__)
         self.builder.take_each(best, SelectionReason.MATCHES_REQUEST, _MATCH_SHARE)
         self._complete_shown(SelectionReason.MATCHES_REQUEST)
+
+    def _close_small_gaps(self) -> None:
+        """A lone item, such as an interruption, that costs no more than the line which would stand for it."""
+        builder, metas = self.builder, self.metas
+        lone = [index + 1 for index in builder.picks if builder.shows(index + 2) and not builder.shows(index + 1)]
+        small = (at for at in lone if metas[at].chars <= _GAP_CHARS and metas[at].kind is not Kind.USER_MESSAGE)
+        builder.take_each(self._wanted(small), SelectionReason.RECENT, _LAST_SHARE)
 
     def _take_errors(self) -> None:
         """The newest failures that were not tried again. One of the last turn is previewed if it is too large."""

@@ -195,7 +195,7 @@ def read_work(item: Item) -> tuple[Outcome, list[Fact]]:
 def call_line(item: Item) -> str:
     """The item's command, or its tool and arguments, on one line."""
     if item.command:
-        return one_line(without_heredocs(item.command).strip().replace("\n", " ⏎ "), LINE_CHARS)
+        return one_line(without_heredocs(item.command).strip().replace("\\\n", "").replace("\n", " ⏎ "), LINE_CHARS)
     if item.paths:
         return one_line(f"edit {' '.join(item.paths[:_MOST_FACTS])}", LINE_CHARS)
     return one_line(f"{item.call.name} {item.call.arguments[:_ARGUMENT_CHARS]}" if item.call else item.text, LINE_CHARS)

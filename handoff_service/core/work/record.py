@@ -215,7 +215,13 @@ class _Tally:
             if (_OBSTACLE.search(line.key) and name) or (not line.later and (name or line.meta.kind is Kind.ERROR)):
                 weight = 1.1
             else:
-                weight = (0.1 if line.later else 0.5) if not name else 0.9 if line.times > 1 or line.similar else 0.6
+                weight = (
+                    (0.5 if line.key and not line.later else 0.1)
+                    if not name
+                    else 0.9
+                    if line.times > 1 or line.similar
+                    else 0.6
+                )
             yield _falling(weight, ranks[weight], 6), line
             ranks[weight] += 1
 
