@@ -100,7 +100,10 @@ class Transaction(Connection, Protocol):
     """A connection on loan from a pool."""
 
     async def restart(self, seconds: float, *, deleting: bool = False) -> None:
-        """Commit, leave the database to others for that long, and begin again: if `deleting`, as `Access.DELETE`."""
+        """Commit, leave the database to others for that long, and begin again: if `deleting`, as `Access.DELETE`.
+
+        A read holds up nobody, and goes on as it was.
+        """
 
 
 class Database(Protocol):

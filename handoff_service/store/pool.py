@@ -117,6 +117,8 @@ class _Loan:
         self._end_turn()
 
     async def restart(self, seconds: float, *, deleting: bool = False) -> None:
+        if not self._access.writes:
+            return
         await self.commit()
         await asyncio.sleep(seconds)
         # Long writes queue apart, so that a small one waits for one step however many of them there are.

@@ -35,6 +35,8 @@ def main() -> None:
             "a crash | PostgreSQL": lambda: scenarios.postgres_restart(postgres, "immediate"),
             "a full disk | SQLite": lambda: scenarios.sqlite_disk_full(folder()),
             "a full disk | PostgreSQL": scenarios.postgres_disk_full,
+            "a delete on a full disk | SQLite": lambda: scenarios.sqlite_delete_on_full_disk(folder()),
+            "a delete on a full disk | PostgreSQL": scenarios.postgres_delete_on_full_disk,
         }
         print("| fault | store | outcome |\n|---|---|---|")
         for name, scenario in rows.items():

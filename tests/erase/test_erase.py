@@ -13,6 +13,8 @@ import pytest
 from handoff_service.core.thread.terms import PIECE_HASHES
 from handoff_service.formats.wire.table import WIRE_FORMATS
 from handoff_service.rpc.dispatch import METHODS
+from handoff_service.store.record_types import RECORD_TYPES, SUMMARIES
+from handoff_service.usecases.erase.derived import HOLDING_TEXT
 from handoff_service.usecases.threads import housekeeping
 from tests.operations.every_rpc import RPCS, answer
 from tests.summaries.support import compact, summaries, summarising, turns
@@ -219,6 +221,15 @@ async def test_a_reader_that_outlasts_the_wait_is_reported_and_a_repeat_finishes
         await tx.threads.get("default", thread)
         assert "erase again" in (await api.EraseItem(thread_id=thread, item_id="#1"))["warnings"][0]
     assert not (await api.EraseItem(thread_id=thread, item_id="#1"))["warnings"] and not in_files(tmp_path)
+
+
+def test_every_type_of_record_is_cleared_or_known_to_hold_no_text():
+    """A new type must be put on one side or the other."""
+    cleared = {it.name for it in (*HOLDING_TEXT, SUMMARIES)}
+    assert RECORD_TYPES.keys() - cleared == {
+        *("run", "attempt", "provider_thread", "turn", "rewind", "handoff", "handoff_totals", "source", "origin"),
+        *("context_memory", "model_calls", "curator"),
+    }
 
 
 async def test_an_item_must_be_named_and_exist(api):

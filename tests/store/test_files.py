@@ -95,11 +95,13 @@ async def test_every_file_is_private(tmp_path, open_umask, premade):
 
 async def test_a_deleted_thread_leaves_no_text_in_any_file(tmp_path):
     async with running(tmp_path / "x.db") as api:
-        await api.thread(user("bystander"))
+        parent = await api.thread(user("bystander"))
         thread = await api.thread(user("hunter2"), command("cat key", "hunter2 " * 9_000), title="hunter2")
         await api.prepare(thread, user_text="hunter2?", request_id="r")
+        await api.ForkThread(thread_id=parent, fork_thread_id="fork", title="hunter2", request_id="r")
         assert b"hunter2" in b"".join(contents(tmp_path).values())
         await api.DeleteThread(thread_id=thread)
+        await api.DeleteThread(thread_id="fork")
         left = b"".join(contents(tmp_path).values())
     assert b"hunter2" not in left and b"bystander" in left
 

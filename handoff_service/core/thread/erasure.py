@@ -54,7 +54,8 @@ class Traces:
     @staticmethod
     def text_of(item: Item) -> str:
         """All the text that an item holds, shown or not."""
-        parts = [item.text, item.command, item.output, item.change, *item.paths, item.call and item.call.arguments]
+        parts = [item.text, item.command, item.output, item.change, *item.paths]
+        parts += [item.call.arguments] if item.call else []
         parts += [part for it in item.attachments for part in (it.name, it.url, it.plain_text)]
         return "\n".join(filter(None, parts))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from handoff_service.core.serialise import dump, load
-from handoff_service.core.summaries.coverage import outermost
+from handoff_service.core.summaries.coverage import Summary, outermost
 from handoff_service.core.text import compact_json
 from handoff_service.core.thread.erasure import Traces, erased
 from handoff_service.core.thread.items import Item
@@ -92,7 +92,7 @@ def _without(items: Iterable[ExportedItem], found: list[ExportedItem]) -> Iterat
 
 
 def _records(file: IO[bytes], derived: Derived) -> Iterator[RawRecord]:
-    summaries = []
+    summaries: list[Summary] = []
     for value in _lines(file):
         assert isinstance(value, dict)
         record_type = RECORD_TYPES[value["shelf"]]

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.text import compact_json
 from handoff_service.core.thread.erasure import MARKER, Traces
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store.record_types import CHECKPOINTS, CUTS, REPLIES, SAVED_RESPONSES
-from handoff_service.store.records import RawRecord
+from handoff_service.store.records import RawRecord, RecordType
 
-HOLDING_TEXT = (SAVED_RESPONSES, CUTS, CHECKPOINTS, REPLIES)
+HOLDING_TEXT: tuple[RecordType[Any], ...] = (SAVED_RESPONSES, CUTS, CHECKPOINTS, REPLIES)
 """The types of record, summaries apart, that may hold what an item said."""
 
 

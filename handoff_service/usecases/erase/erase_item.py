@@ -157,8 +157,8 @@ async def _erase_copies(tx: Tx, row: ThreadRow, copies: Sequence[ItemRow]) -> No
     for copy in copies:
         marker = packed(erased(items[copy.position]), Limits())
         del marker.terms[:]
-        state = {"epoch": copy.epoch, "undone": copy.undone, "pruned": copy.pruned}
-        await tx.items.put(row.key, [marker._replace(fingerprint=ERASED, revision=row.version, **state)])
+        marker = marker._replace(epoch=copy.epoch, undone=copy.undone, pruned=copy.pruned)
+        await tx.items.put(row.key, [marker._replace(fingerprint=ERASED, revision=row.version)])
     await tx.threads.note_erase(row)
 
 

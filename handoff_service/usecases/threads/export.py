@@ -33,23 +33,31 @@ _BACKTICKS = re.compile("`+")
 
 
 class ExportFormat(StrEnum):
+    """What an export is written as."""
+
     JSON = "json"
     MARKDOWN = "markdown"
 
 
 @dataclass(frozen=True, slots=True)
 class ExportThread:
+    """The request of `ExportThread`."""
+
     thread_id: str
     format: ExportFormat = ExportFormat.JSON
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """A piece of a stream of bytes."""
+
     chunk: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
 class ExportedItem:
+    """An item in a JSON export, with the state of its row."""
+
     item: Item
     revision: int
     epoch: int = 0

@@ -1,17 +1,21 @@
 """Creating, finding, listing and deleting threads."""
 
-from dataclasses import dataclass
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import MIB
+from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import ProviderThread, Run, Thread
 from handoff_service.store import Tx
 from handoff_service.store.items import within_bytes
-from handoff_service.store.record_types import DELIVERIES, PROVIDER_THREADS, RUNS
+from handoff_service.store.pruning import hold_thread
+from handoff_service.store.record_types import DELIVERIES, PROVIDER_THREADS, RUNS, SAVED_RESPONSES, SavedResponse
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
@@ -25,6 +29,8 @@ _SCRUB_SECONDS = 3
 
 @dataclass(frozen=True, slots=True)
 class CreateThread:
+    """The request of `CreateThread`."""
+
     request_id: str = ""
     thread_id: str = ""
     title: str = ""
@@ -34,16 +40,22 @@ class CreateThread:
 
 @dataclass(frozen=True, slots=True)
 class NamedThread:
+    """A request that only names a thread."""
+
     thread_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class OneThread:
+    """A response that holds one thread."""
+
     thread: Thread
 
 
 @dataclass(frozen=True, slots=True)
 class ThreadDetails:
+    """The response of `GetThread`."""
+
     thread: Thread
     runs: tuple[Run, ...]
     provider_threads: tuple[ProviderThread, ...]
@@ -51,6 +63,8 @@ class ThreadDetails:
 
 @dataclass(frozen=True, slots=True)
 class ListThreads:
+    """The request of `ListThreads`."""
+
     project: str = ""
     page_size: int = 0
     page_token: str = ""
@@ -58,12 +72,16 @@ class ListThreads:
 
 @dataclass(frozen=True, slots=True)
 class ThreadPage:
+    """The response of `ListThreads`."""
+
     threads: tuple[Thread, ...]
     next_page_token: str
 
 
 @dataclass(frozen=True, slots=True)
 class ListItems:
+    """The request of `ListItems`."""
+
     thread_id: str
     page_size: int = 0
     page_token: str = ""
@@ -71,6 +89,8 @@ class ListItems:
 
 @dataclass(frozen=True, slots=True)
 class ItemPage:
+    """The response of `ListItems`."""
+
     items: tuple[Item, ...]
     next_page_token: str
 
@@ -126,10 +146,33 @@ async def delete_thread(service: Service, caller: Caller, request: NamedThread) 
         row = await tx.threads.get(caller.tenant, request.thread_id)
         handoff_ids = {it.record_id async for page in tx.records.all_raw(row.key, DELIVERIES.name) for it in page}
     await service.store.delete_thread(caller.tenant, row)
+    await _forget_title(service, caller, row.thread)
     service.forget(row.key)
     await service.store.scrub(_SCRUB_SECONDS, thorough=not service.jobs.enabled)  # a server's timer does the rest
     if caller.tenant == DEFAULT_TENANT:  # the files are this machine's user's, and no other tenant's to remove
         await anyio.to_thread.run_sync(remove_launch_files, request.thread_id, service.settings, handoff_ids)
+
+
+async def _forget_title(service: Service, caller: Caller, fork: Thread) -> None:
+    """The response that made a fork is saved with its parent, and must stay there for retries."""
+    if fork.fork_position is None or not fork.title:
+        return
+    untitled: list[SavedResponse] = []
+    async with service.store.read() as tx:
+        if (parent := await tx.threads.find(caller.tenant, fork.parent_thread_id)) is None:
+            return
+        async for page in tx.records.all_raw(parent.key, SAVED_RESPONSES.name):
+            for saved in (SAVED_RESPONSES.parse(record.body) for record in page if "fork_position" in record.body):
+                response = json.loads(saved.response_json)
+                if response.get("thread", {}).get("thread_id") == fork.thread_id and response["thread"].pop(
+                    "title", ""
+                ):
+                    untitled.append(replace(saved, response_json=compact_json(response)))
+    if untitled:
+        with suppress(HandoffError):  # the parent was deleted too, or the disk is full
+            async with service.store.write(deleting=True) as tx:
+                await hold_thread(tx.connection, parent.key)
+                await tx.records.put(SAVED_RESPONSES, parent.key, *untitled)
 
 
 async def newest_runs(tx: Tx, row: ThreadRow) -> tuple[Run, ...]:
