@@ -169,6 +169,17 @@ async def test_an_export_keeps_the_item_erased_against_its_log(api, tmp_path):
         assert grown["thread_id"] == thread and await other.texts(thread) == ["hello", "[erased]", "more"]
 
 
+@pytest.mark.parametrize("tools", ["TOOL_MODE_TEXT", "TOOL_MODE_NATIVE"])
+async def test_a_session_that_began_with_a_handoff_does_not_bring_it_back(api, tools):
+    call = {"name": "bash", "call_id": "c1", "arguments": '{"command": "cat .env"}'}
+    thread = await api.thread(user("Look around."), command("cat .env", SECRET, call=call), assistant("Seen."))
+    handoff = await api.prepare(thread, {"tool_mode": tools}, user_text="Go on.")
+    await api.EraseItem(thread_id=thread, item_id="#2")
+    session = [*handoff["payload"]["messages"], {"role": "assistant", "content": "Going."}]
+    assert SECRET in str(session) and (await api.import_log(session))["thread_id"] == thread
+    assert not await in_tables(api)
+
+
 async def test_an_archive_keeps_its_other_items_and_a_sole_summary_its_other_lines(database, model, tmp_path):
     async with summarising(database, model, archive_folder=str(tmp_path / "archive")) as api:
         thread = await api.thread(user(PASTED), *turns(2))

@@ -166,7 +166,7 @@ async def test_a_backup_is_a_private_and_whole_copy_taken_during_a_write(tmp_pat
     async with running(tmp_path / "x.db") as api:
         thread = await api.thread(user("keep this needle"))
         async with api.service.store.write() as tx:
-            await tx.threads.delete(await tx.threads.lock("default", thread))
+            await tx.claims.delete_at_once((await tx.threads.lock("default", thread)).key)
             await asyncio.to_thread(handoff_command, "backup", folder / "é.db", "--db", tmp_path / "x.db")
     assert modes(folder) == {"é.db": 0o600}
     async with running(folder / "é.db") as copy:

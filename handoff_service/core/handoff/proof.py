@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from handoff_service.core.thread import erasure
 from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.core.thread.projection import OUTPUT_LABEL, item_text
 
@@ -65,9 +66,12 @@ def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], c
                 return False
             proofs += 1
     outputs = [_plain(call.output) for call in calls]
-    for result in map(_plain, claim.results):
-        if not any(len(result) - len(output) < _WRAPPING_CHARS and _holds(result, output) for output in outputs):
-            return False
+    unknown = sum(
+        not any(len(result) - len(output) < _WRAPPING_CHARS and _holds(result, output) for output in outputs)
+        for result in map(_plain, claim.results)
+    )
+    if unknown > outputs.count(erasure.MARKER):  # an erased call's result was sent as it was then
+        return False
     return proofs > 0 or (bool(claim.results) and any(outputs))
 
 

@@ -65,7 +65,7 @@ async def _is_proven(service: Service, tx: Tx, row: ThreadRow, claim: HandoffCla
         return await _carried_notes(tx, row, claim.notes)
     positions = [*(shown.position for shown in claim.items), *claim.excerpts]
     stored: dict[int, Item | None] = {**await tx.items.load(row.key, positions)}
-    stored |= {head.position: None for head in await tx.items.rows_at(row.key, positions) if head.pruned}
+    stored |= {it.position: None for it in await tx.items.rows_at(row.key, positions) if it.pruned or it.erased}
     calls: Sequence[int] = ()
     if claim.results:
         metas = await service.cache.metas(tx, row)
