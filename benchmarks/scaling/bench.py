@@ -23,8 +23,8 @@ from tests.support.service import server_process
 
 STORES = ("SQLite", "PostgreSQL")
 
-_ROUNDS = 300
-_PAUSE_SECONDS = 0.002
+_ROUNDS = 200
+_PAUSE_SECONDS = 0.003
 _MOST_SLOWDOWN = 10
 
 
@@ -80,15 +80,14 @@ class Bench(ExitStack):
         stub.Append(threads_pb2.AppendRequest(thread_id=thread_id, items=list(map(_message, SMALL_THREAD))))
         return thread_id
 
-    def beside(self, what: str, *jobs: Callable[[], object], times: int | None = None) -> Iterator[Row]:
-        """The p99 of each small call while the jobs run, each again and again or that many `times`, against idle."""
+    def beside(self, what: str, *jobs: Callable[[], object], once: bool = False) -> Iterator[Row]:
+        """The p99 of each small call while the jobs run, each `once` or else again and again, against idle."""
         idle, enough = self._idle, Event()
 
         def repeat(job: Callable[[], object]) -> None:
-            for _ in count() if times is None else range(times):
+            job()
+            while not (once or enough.is_set()):
                 job()
-                if times is None and enough.is_set():
-                    return
 
         with ThreadPoolExecutor(len(jobs)) as threads:
             running = [threads.submit(repeat, job) for job in jobs]
