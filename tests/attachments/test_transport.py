@@ -5,6 +5,7 @@ import json
 import pytest
 
 from handoff_client import AsyncClient, errors
+from handoff_client.v1.handoff_pb2 import Target
 from handoff_client.v1.model_pb2 import Attachment
 from handoff_service.core.limits import MIB, Limits
 from tests.support.media import b64, png
@@ -19,6 +20,21 @@ async def test_a_large_image_on_the_new_turn_is_sent(api):
         for prepare in (client.prepare_handoff, client.prepare_context):
             prepared = await prepare(thread, TARGET, user_text="See", attachments=[Attachment(data=LARGE)])
             assert b64(LARGE) in json.dumps(prepared.payload)
+
+
+async def test_the_clients_loop_sends_fewer_bytes_after_a_413(api):
+    thread = await api.thread(*(user("See.", attachments=[{"data": b64(png(n, padding=9_000))}]) for n in range(4)))
+    sizes = []
+
+    def send(target, payload):
+        sizes.append(json.dumps(payload).count("data:image/png"))
+        if sizes[-1] > 2:
+            raise RuntimeError("Error code: 413 - request_too_large")
+        return {"choices": [{"message": {"role": "assistant", "content": "Seen."}}]}
+
+    async with AsyncClient(api.address) as client:
+        await client.complete(thread, [Target(**TARGET)], send)
+    assert sizes == [4, 2]
 
 
 async def test_past_the_limits_a_request_fails_with_advice(database):

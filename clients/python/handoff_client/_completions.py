@@ -45,7 +45,7 @@ async def complete(
     """Get the thread's next reply from the first of `targets` that gives one, and store it.
 
     `send(target, payload)` calls the provider, and returns its SDK's final response or the reply's text. After an
-    overflow it is called once more with less. A target that is unavailable or too small gives way to the next. Any
+    overflow or a 413 it is called again with less. A target that is unavailable or too small gives way to the next. Any
     other error is raised at once, as is the last target's. `user_text` is stored with the reply, and not without one.
     """
     targets = list(targets) if isinstance(targets, Iterable) else []
