@@ -23,7 +23,7 @@ async def test_a_large_image_on_the_new_turn_is_sent(api):
 
 
 async def test_the_clients_loop_sends_fewer_bytes_after_a_413(api):
-    thread = await api.thread(*(user("See.", attachments=[{"data": b64(png(n, padding=9_000))}]) for n in range(4)))
+    thread = await api.thread(*(user("See.", attachments=[{"data": b64(png(padding=9_000))}]) for _ in range(4)))
     sizes = []
 
     def send(target, payload):
