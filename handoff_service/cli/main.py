@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that reports a wrong option in one line."""
+
     def error(self, message: str) -> NoReturn:
         say_aside(f"{self.prog}: {message} (see {self.prog} --help)")
         sys.exit(2)

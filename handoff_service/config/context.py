@@ -10,7 +10,7 @@ from handoff_service.core.serialise import RecordError
 
 @dataclass(frozen=True, slots=True)
 class ContextSettings:
-    """`compact` is the OpenAI endpoint that makes checkpoints."""
+    """The `[context]` table of the config file. `compact` is the OpenAI endpoint that makes checkpoints."""
 
     trigger_share: float = 0.8
     continuation: Continuation = Continuation.INLINE

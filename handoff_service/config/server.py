@@ -34,7 +34,10 @@ class TlsSettings:
 
 @dataclass(frozen=True, slots=True)
 class MetricsSettings:
-    """Metrics are served with no key and no TLS, so an address that other machines can reach must be `public`."""
+    """The `[metrics]` table of the config file.
+
+    Metrics are served with no key and no TLS, so an address that other machines can reach must be `public`.
+    """
 
     listen: str = ""
     public: bool = False

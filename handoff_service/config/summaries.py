@@ -8,7 +8,7 @@ from handoff_service.core.serialise import RecordError
 
 @dataclass(frozen=True, slots=True)
 class BreakerSettings:
-    """Limits on one thread's model calls."""
+    """The `[summaries.breaker]` table of the config file: limits on one thread's model calls."""
 
     calls_per_hour: int = 200
     failures_in_a_row: int = 5
@@ -20,7 +20,7 @@ class BreakerSettings:
 
 @dataclass(frozen=True, slots=True)
 class RetentionSettings:
-    """A limit that is not set does not apply."""
+    """The `[summaries.retention]` table of the config file. A limit that is not set does not apply."""
 
     max_age_days: int | None = None
     max_thread_bytes: int | None = None

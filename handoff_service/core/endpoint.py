@@ -17,10 +17,11 @@ class Api(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Without a `base_url` it is the provider's own service. `api_key_env` names the variable that holds the key.
+    """A model that Handoff itself may call, and how to reach it, as the config file gives them.
 
-    `timeout_seconds` bounds a whole call, with its `retries`. `thinking_tokens` are added to the limit on a reply,
-    for a model whose reasoning counts against that. At 0, the room is chosen for the model.
+    Without a `base_url` it is the provider's own service. `api_key_env` names the variable that holds the key.
+    `timeout_seconds` bounds a whole call, with its `retries`. `thinking_tokens` are added to the limit on a reply, for
+    a model whose reasoning counts against that. At 0, the room is chosen for the model.
     """
 
     model: str

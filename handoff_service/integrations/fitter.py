@@ -37,7 +37,7 @@ _UNSTATED_SHARE = 0.6
 
 
 @dataclass(frozen=True, slots=True)
-class Request(Generic[M]):
+class FrameworkRequest(Generic[M]):
     """A framework's request to one model, and what the framework knows of that model.
 
     `aliases` are other names that the caller may know the model by. `endpoint` tells apart models of one name.
@@ -86,7 +86,7 @@ class Fitter:
         self._learned: LRUCache[Hashable, int] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
 
-    def fit(self, describe: Callable[[], Request[M]]) -> Fitted[M] | None:
+    def fit(self, describe: Callable[[], FrameworkRequest[M]]) -> Fitted[M] | None:
         """None says to send the request as it is: it fits, its model's window is unknown, or fitting failed."""
         try:
             request = describe()
@@ -97,12 +97,12 @@ class Fitter:
             return None
 
     def refit(
-        self, describe: Callable[[], Request[M]], sent: Fitted[M] | None, error: BaseException
+        self, describe: Callable[[], FrameworkRequest[M]], sent: Fitted[M] | None, error: BaseException
     ) -> Fitted[M] | None:
         """A smaller request than the one that met `error`, if that was an overflow."""
         return self.fit(describe) if self.learn(describe, sent.tokens if sent else None, error) else None
 
-    def learn(self, describe: Callable[[], Request[M]], tokens: int | None, error: BaseException) -> bool:
+    def learn(self, describe: Callable[[], FrameworkRequest[M]], tokens: int | None, error: BaseException) -> bool:
         """Whether `error` is an overflow. If so, the conversation's later requests to this model are smaller.
 
         `tokens` is the size of what was sent, if that was not the request as it is.
@@ -129,7 +129,7 @@ class Fitter:
         with self._lock:
             self._learned[key] = window
 
-    def _window(self, request: Request[M]) -> int | None:
+    def _window(self, request: FrameworkRequest[M]) -> int | None:
         given = self._given
         if isinstance(given, Mapping):
             given = next((given[name] for name in (request.model, *request.aliases) if name in given), None)
@@ -146,16 +146,16 @@ def opening_of(messages: Sequence[object]) -> Hashable:
     return hash(repr(messages[:2]))
 
 
-def _model_key(request: Request[M]) -> Hashable:
+def _model_key(request: FrameworkRequest[M]) -> Hashable:
     return request.model, request.endpoint
 
 
-def _conversation_key(request: Request[M]) -> Hashable:
+def _conversation_key(request: FrameworkRequest[M]) -> Hashable:
     """The output limit is part of it, since many providers count that against the window."""
     return _model_key(request), request.opening, request.max_output_tokens
 
 
-def _context(request: Request[M], window: int) -> FittedContext:
+def _context(request: FrameworkRequest[M], window: int) -> FittedContext:
     return fit(
         {"system": request.system, "messages": request.messages},
         model=request.model,
@@ -168,7 +168,7 @@ def _context(request: Request[M], window: int) -> FittedContext:
     )
 
 
-def _fitted(request: Request[M], window: int) -> Fitted[M] | None:
+def _fitted(request: FrameworkRequest[M], window: int) -> Fitted[M] | None:
     tools, ours = read_tools(request.tools, Counter()), tuple(READ_TOOL_SCHEMAS)
     # A caller's own read tools, such as our MCP server's, read other threads: `fit` must not point the model to them.
     renamed = [replace(tool, name=f"{tool.name}_") if tool.name.endswith(ours) else tool for tool in tools]

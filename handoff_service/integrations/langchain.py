@@ -11,7 +11,14 @@ from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, T
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage, convert_to_messages
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from handoff_service.integrations.fitter import READ_TOOL_SCHEMAS, ContextWindow, Fitted, Fitter, Request, opening_of
+from handoff_service.integrations.fitter import (
+    READ_TOOL_SCHEMAS,
+    ContextWindow,
+    Fitted,
+    Fitter,
+    FrameworkRequest,
+    opening_of,
+)
 from handoff_service.integrations.splice import MessageShape, Outputs, with_output, without_thinking_blocks
 
 __all__ = ["HandoffMiddleware"]
@@ -63,7 +70,7 @@ class HandoffMiddleware(AgentMiddleware):
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         return await handler(request)
 
-    def _describe(self, request: ModelRequest) -> Request[AnyMessage]:
+    def _describe(self, request: ModelRequest) -> FrameworkRequest[AnyMessage]:
         model = request.model
 
         def setting(*names: str) -> Any:
@@ -72,7 +79,7 @@ class HandoffMiddleware(AgentMiddleware):
             )
 
         tools = [it if isinstance(it, dict) else convert_to_openai_tool(it) for it in request.tools]
-        return Request(
+        return FrameworkRequest(
             _SHAPE,
             request.messages,
             model=str(setting("model_name", "model", "model_id") or type(model).__name__),

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from litellm.integrations.custom_logger import CustomLogger
 
 from handoff_service.formats.parsing.values import Record, first, integer, label, mapping, section
-from handoff_service.integrations.fitter import ContextWindow, Fitter, Request, opening_of
+from handoff_service.integrations.fitter import ContextWindow, Fitter, FrameworkRequest, opening_of
 from handoff_service.integrations.splice import MessageShape, Outputs, with_output, without_thinking_blocks
 
 __all__ = ["HandoffCallback", "callback"]
@@ -73,7 +73,7 @@ _APIS = {
 }
 
 
-class _Call(NamedTuple):
+class _PendingRequest(NamedTuple):
     """What is kept of a request until its outcome is known.
 
     `is_async` says which pair of hooks serves it, and `tokens` is its size if it was cut.
@@ -94,7 +94,7 @@ class HandoffCallback(CustomLogger):
     def __init__(self, *, context_window: ContextWindow = None) -> None:
         super().__init__()
         self._fitter = Fitter(context_window)
-        self._calls: LRUCache[object, _Call] = LRUCache(_CALLS_IN_FLIGHT)
+        self._calls: LRUCache[object, _PendingRequest] = LRUCache(_CALLS_IN_FLIGHT)
         self._lock = threading.Lock()
 
     async def async_pre_call_deployment_hook(self, kwargs: Record, call_type: Any) -> Record | None:
@@ -137,13 +137,13 @@ class HandoffCallback(CustomLogger):
             self._fitter.learn(partial(_describe, _CHAT, body, _route(kwargs), call), call.tokens, error)
 
     def _fit(self, api: _Api, body: Record, route: Record, *, is_async: bool) -> list[Any] | None:
-        call = _Call(opening_of(body[api.key]), is_async)
+        call = _PendingRequest(opening_of(body[api.key]), is_async)
         fitted = self._fitter.fit(partial(_describe, api, body, route, call))
         with self._lock:
             self._calls[route.get("litellm_call_id")] = call._replace(tokens=fitted.tokens) if fitted else call
         return fitted.messages if fitted else None
 
-    def _call(self, route: Record) -> _Call | None:
+    def _call(self, route: Record) -> _PendingRequest | None:
         with self._lock:
             return self._calls.get(route.get("litellm_call_id"))
 
@@ -154,12 +154,12 @@ def _route(details: Record) -> Record:
     return {**section(details.get("litellm_params")), "model": model, "litellm_call_id": details.get("litellm_call_id")}
 
 
-def _describe(api: _Api, body: Record, route: Record, call: _Call) -> Request[Any]:
+def _describe(api: _Api, body: Record, route: Record, call: _PendingRequest) -> FrameworkRequest[Any]:
     """`route` holds LiteLLM's own parameters, which say where the request goes."""
     model = label(route["model"])
     group = section(first(route, "litellm_metadata", "metadata")).get("model_group")
     info = section(route.get("model_info"))
-    return Request(
+    return FrameworkRequest(
         api.shape,
         body[api.key],
         model=model,

@@ -27,7 +27,14 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from handoff_service.formats.parsing.values import Record
-from handoff_service.integrations.fitter import READ_TOOL_SCHEMAS, ContextWindow, Fitted, Fitter, Request, opening_of
+from handoff_service.integrations.fitter import (
+    READ_TOOL_SCHEMAS,
+    ContextWindow,
+    Fitted,
+    Fitter,
+    FrameworkRequest,
+    opening_of,
+)
 from handoff_service.integrations.splice import MessageShape, Outputs
 
 __all__ = ["HandoffCapability"]
@@ -137,14 +144,14 @@ def _describe(
     settings: ModelSettings | None,
     parameters: ModelRequestParameters,
     read_tools: bool,
-) -> Request[ModelMessage]:
+) -> FrameworkRequest[ModelMessage]:
     tools = [*parameters.function_tools, *parameters.output_tools]
     schemas = [
         {"name": it.name, "description": it.description, "parameters": it.parameters_json_schema} for it in tools
     ]
     if output := parameters.output_object:
         schemas.append({"name": "output", "parameters": output.json_schema})
-    return Request(
+    return FrameworkRequest(
         _SHAPE,
         list(_as_said(history)),
         model=model.model_name,

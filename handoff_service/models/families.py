@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from handoff_service.core.budget.attachments import MediaPricing
-from handoff_service.core.budget.profile import Trait
+from handoff_service.core.budget.profile import ModelTrait
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,14 +95,16 @@ _CLAUDE = r"\bclaude-(?:opus|sonnet|haiku)"
 
 # Each pattern is searched for in a `ModelName.base`.
 _TRAITS = {
-    Trait.NO_CALL_IDS: r"\bgemini-[12]\b",
-    Trait.MANUAL_THINKING: rf"{_CLAUDE}-(?:3-7|4(?!-(?:[6-9]|\d\d)\b))\b",
-    Trait.REASONS: (
+    ModelTrait.NO_CALL_IDS: r"\bgemini-[12]\b",
+    ModelTrait.MANUAL_THINKING: rf"{_CLAUDE}-(?:3-7|4(?!-(?:[6-9]|\d\d)\b))\b",
+    ModelTrait.REASONS: (
         r"\bgpt-(?:[5-9]|oss)\b(?!.*chat)|^o\d\b|\bgemini-(?:2-5|[3-9])\b|\bclaude-[a-z]+-[5-9]\b"
         r"|deepseek-(?:r\d|reasoner|v[4-9])|\bqwq\b|magistral|thinking"
     ),
-    Trait.STRICT_TOOLS: rf"{_CLAUDE}-4-(?:[5-9]|\d\d)\b|\bclaude-[a-z]+-[5-9]\b",
-    Trait.CACHE_MARKS: r"\bclaude-(?!instant|v?[12]\b|[a-z]+-3$|sonnet-3-5)|^nova-(?:\d-)?(?:micro|lite|pro|premier)",
+    ModelTrait.STRICT_TOOLS: rf"{_CLAUDE}-4-(?:[5-9]|\d\d)\b|\bclaude-[a-z]+-[5-9]\b",
+    ModelTrait.CACHE_MARKS: (
+        r"\bclaude-(?!instant|v?[12]\b|[a-z]+-3$|sonnet-3-5)|^nova-(?:\d-)?(?:micro|lite|pro|premier)"
+    ),
 }
 
 
@@ -110,5 +112,5 @@ def generation_of(base: str) -> Generation:
     return next((row for row in GENERATIONS if re.search(row.pattern, base)), UNKNOWN)
 
 
-def traits_of(base: str) -> tuple[Trait, ...]:
+def traits_of(base: str) -> tuple[ModelTrait, ...]:
     return tuple(trait for trait, pattern in _TRAITS.items() if re.search(pattern, base))

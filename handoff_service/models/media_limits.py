@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from handoff_service.core.budget.media_limits import MB, MediaLimits
-from handoff_service.core.budget.profile import Trait
+from handoff_service.core.budget.profile import ModelTrait
 
 _OPENAI = MediaLimits(50 * MB, images=500)
 """These also stand in for a provider whose limits are not known."""
@@ -16,8 +16,8 @@ _CLAUDE_HOSTS = {
 _GEMINI = MediaLimits(20 * MB, images=3_000)
 
 
-def host_traits(family: str, host: str) -> tuple[Trait, ...]:
-    return (Trait.NO_LINKS,) if family == "claude" and host in _CLAUDE_HOSTS else ()
+def host_traits(family: str, host: str) -> tuple[ModelTrait, ...]:
+    return (ModelTrait.NO_LINKS,) if family == "claude" and host in _CLAUDE_HOSTS else ()
 
 
 def media_limits(family: str, host: str, window: int | None) -> MediaLimits:

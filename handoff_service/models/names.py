@@ -67,10 +67,10 @@ _ROUTING_TAG = re.compile(r":(?:free|nitro|floor|online|beta|exacto|thinking|clo
 
 @dataclass(frozen=True, slots=True)
 class ModelName:
-    """`base` names the model, and the rest is empty or zero where the id does not say.
+    """A model id taken apart, in one spelling for all hosts.
 
-    `snapshot` is a date or a preview's label, `fine_tune` a customer's suffix, and `stated_window` a window that the
-    id itself gives, such as `[1m]`.
+    `base` names the model, and the rest is empty or zero where the id does not say. `snapshot` is a date or a preview's
+    label, `fine_tune` a customer's suffix, and `stated_window` a window that the id itself gives, such as `[1m]`.
     """
 
     base: str

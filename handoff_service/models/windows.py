@@ -14,7 +14,10 @@ _FLAGS = {"yes": True, "no": False, "-": None}
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """One line of the table. `window` is the most input, and None stands for what no source says."""
+    """One model's limits at one host, from the shipped table.
+
+    `window` is the most input, and None stands for what no source says.
+    """
 
     base: str
     snapshot: str

@@ -24,9 +24,10 @@ _TLS_ADVICE = (
 
 
 class Backend(Protocol):
-    """Requests and responses are proto messages, and a failure is a `HandoffError`.
+    """The service as the command and the MCP server call it, whether it runs here or on a server.
 
-    `secret` is a key or token to use for this call in place of the configured one.
+    Requests and responses are proto messages, and a failure is a `HandoffError`. `secret` is a key or token to use for
+    this call in place of the configured one.
     """
 
     async def call(self, method: str, request: Any, secret: str | None = None) -> Any: ...
@@ -35,7 +36,10 @@ class Backend(Protocol):
 
 
 class Direct:
-    """Whoever can open the database needs no key, but one that is given is honoured."""
+    """The backend that opens the database and runs the service in this process.
+
+    Whoever can open the database needs no key, but one that is given is honoured.
+    """
 
     def __init__(self, service: Service) -> None:
         self.service = service

@@ -26,7 +26,7 @@ _FAULTS = (Reason.STORE_UNAVAILABLE, Reason.STORE_FULL, Reason.STORE_DAMAGED)
 
 
 class Tx:
-    """The tables, on one connection."""
+    """One transaction, with an attribute for each table that it can read or write."""
 
     def __init__(self, connection: Transaction) -> None:
         self.connection = connection

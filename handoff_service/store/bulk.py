@@ -59,7 +59,7 @@ class _SmallCalls:
 
 
 class _Turns:
-    """A first-come, first-served queue of threads, of which the first may run."""
+    """A first-come, first-served queue of worker threads with long CPU work, of which only the first may run."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

@@ -52,7 +52,10 @@ class _Held:
 
 
 class Claims:
-    """The threads that one write holds, and its waiting for those that other writes have claimed."""
+    """Lets a long write commit in steps and still take effect whole, by keeping other writers off its threads.
+
+    It tracks the threads that one write holds, and waits for those that other writes have claimed.
+    """
 
     def __init__(self, connection: Transaction) -> None:
         self.name = ""

@@ -8,7 +8,7 @@ from handoff_service.store.database import Connection
 
 
 class Knowledge:
-    """One tenant's entries. Listings are oldest first."""
+    """Reads and writes one tenant's knowledge entries. Listings are oldest first."""
 
     def __init__(self, connection: Connection, tenant: str) -> None:
         self._connection = connection

@@ -26,7 +26,7 @@ _BYTES = (
 )
 
 
-class Weight(NamedTuple):
+class ItemTotals(NamedTuple):
     """The number and size of some items."""
 
     items: int
@@ -50,12 +50,12 @@ async def changed_since(connection: Connection, thread_key: int, version: int, l
     return sorted(row[0] for row in await connection.fetch(sql, thread_key, version, last))
 
 
-async def weigh(connection: Connection, thread_key: int, first: int, last: int) -> Weight:
+async def weigh(connection: Connection, thread_key: int, first: int, last: int) -> ItemTotals:
     """The items in a range that are neither undone nor pruned."""
     return await _weight(connection, _HELD, thread_key, first, last)
 
 
-async def weigh_prunable(connection: Connection, thread_key: int, first: int, last: int) -> Weight:
+async def weigh_prunable(connection: Connection, thread_key: int, first: int, last: int) -> ItemTotals:
     return await _weight(connection, _PRUNABLE, thread_key, first, last, thread_key)
 
 
@@ -85,6 +85,6 @@ async def prune(
         await Blobs(connection).release(thread_key, before + 1, after - 1)
 
 
-async def _weight(connection: Connection, where: str, *args: int) -> Weight:
+async def _weight(connection: Connection, where: str, *args: int) -> ItemTotals:
     (sums,) = await connection.fetch(f"SELECT COUNT(*), SUM({_BYTES}), SUM(tokens) FROM items WHERE {where}", *args)
-    return Weight(*(int(total or 0) for total in sums))
+    return ItemTotals(*(int(total or 0) for total in sums))

@@ -34,7 +34,7 @@ class Summaries:
         await self._records.put(SUMMARIES, self._key, *(it for it in stored if it != before.get(it.summary.summary_id)))
 
     async def invalidate(self, positions: Iterable[int], *, undone: bool) -> None:
-        """Drop those that retell changed items. The sole record of pruned items goes only for undone ones."""
+        """Drop those that cover changed items. The sole record of pruned items goes only for undone ones."""
         changed = sorted(positions)
         if changed and any(summary.covers_any(changed) for summary in await self.holding()):
             stale = [it for it in await self.all() if it.covers_any(changed) and (undone or not it.is_sole_record)]

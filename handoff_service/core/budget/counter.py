@@ -32,7 +32,7 @@ class Accounting(StrEnum):
 
 
 class Cost(NamedTuple):
-    """In the target's tokens, and in bytes of JSON."""
+    """The size of some text, or the room for it: in the target's tokens, and in bytes of JSON."""
 
     tokens: int
     bytes: int
@@ -51,10 +51,11 @@ class Cost(NamedTuple):
 
 
 class TokenCounter:
-    """Prices for one request. It remembers the texts that it has counted, so it should not outlive the request.
+    """Counts what texts, tools and attachments cost one target model.
 
-    `count` gives o200k tokens. With `exact`, the target's own tokenizer, texts are counted by that and the safety
-    factor only scales the stored o200k sizes, which steer selection before the result is counted exactly.
+    It remembers the texts that it has counted, so it should not outlive the request. `count` gives o200k tokens. With
+    `exact`, the target's own tokenizer, texts are counted by that and the safety factor only scales the stored o200k
+    sizes, which steer selection before the result is counted exactly.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ _TEXT_STEPS = 32
 
 @dataclass(frozen=True, slots=True)
 class MediaLimits:
-    """A provider's limits on one request. Zero is no limit.
+    """A provider's limits on the attachments of one request. Zero is no limit.
 
     `request_bytes` bounds the whole body, with attachments in base64, and the other sizes are of one file as it is.
     Past `many_images` images, each side of every image is held to `many_image_pixels`.
@@ -60,7 +60,7 @@ NO_LIMITS = MediaLimits()
 
 
 class MediaLoad(NamedTuple):
-    """What some attachments count for against `MediaLimits`."""
+    """The totals of some attachments, such as their bytes and pages, to compare with `MediaLimits`."""
 
     bytes: int = 0
     images: int = 0

@@ -9,7 +9,7 @@ from handoff_service.core.budget.media_limits import NO_LIMITS, MediaLimits
 TEMPLATES = ("mistral", "gemma", "qwen", "strict")
 
 
-class Trait(StrEnum):
+class ModelTrait(StrEnum):
     """What sets some models of a family apart. Each wire format's `MODEL_RULES` says what it means for a request."""
 
     NO_CALL_IDS = "no_call_ids"  # pairs calls with results by name, and needs no signature on them
@@ -22,12 +22,13 @@ class Trait(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ModelProfile:
-    """`context_window` is the most input that the model takes, and is None for a model that is not known.
+    """What Handoff knows of one model: its limits, how it counts tokens, and what it accepts.
 
-    `safety_factor` turns an o200k count into an upper estimate of the model's own, and `wide_text_tokens` is added for
-    each UTF-8 continuation byte, since a small vocabulary spells other scripts in bytes. `tokenizer` is the path of a
-    `tokenizer.json` that counts exactly instead. `template` names a chat template with rules beyond its wire
-    format's: "mistral", "gemma", "qwen" or "strict" (all of their rules at once).
+    `context_window` is the most input that the model takes, and is None for a model that is not known. `safety_factor`
+    turns an o200k count into an upper estimate of the model's own, and `wide_text_tokens` is added for each UTF-8
+    continuation byte, since a small vocabulary spells other scripts in bytes. `tokenizer` is the path of a
+    `tokenizer.json` that counts exactly instead. `template` names a chat template with rules beyond its wire format's:
+    "mistral", "gemma", "qwen" or "strict" (all of their rules at once).
     """
 
     model: str
@@ -38,7 +39,7 @@ class ModelProfile:
     wide_text_tokens: float = 0.0
     tokenizer: str = ""
     template: str = ""
-    traits: tuple[Trait, ...] = ()
+    traits: tuple[ModelTrait, ...] = ()
     accepts_images: bool = True
     accepts_pdfs: bool = True
     media: MediaPricing | None = None

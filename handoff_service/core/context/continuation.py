@@ -8,7 +8,7 @@ from handoff_service.core.thread.items import PRIVATE_KINDS, Kind, Status
 from handoff_service.core.thread.meta import ItemMeta
 
 FOLLOW_UP_PROMPT = "The history was compacted. Resume my last request, without repeating finished work."
-"""Short enough to be its own gist's subject."""
+"""Short enough to be kept whole as `ItemFeatures.subject`."""
 
 
 class Continuation(StrEnum):

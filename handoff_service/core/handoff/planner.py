@@ -38,8 +38,8 @@ def plan_handoff(inputs: HandoffInput) -> HandoffPlan:
         blocks.append(summary)
         room = room.minus(block_cost(summary, counter))
     request, native_tools = "" if current.user_text == CARRY_ON else current.user_text, inputs.target.native_tools
-    retold = [(block.first, block.last) for block in blocks if block in inputs.summaries]
-    choose = partial(select, policy=inputs.policy, request=request, native_tools=native_tools, summarised=retold)
+    covered = [(block.first, block.last) for block in blocks if block in inputs.summaries]
+    choose = partial(select, policy=inputs.policy, request=request, native_tools=native_tools, summarised=covered)
     selection = attachments.select(room, lambda room: choose(inputs.metas, room, counter))
     return HandoffPlan(budget, selection, attachments.plan, blocks, notes)
 

@@ -50,7 +50,7 @@ class Found(NamedTuple):
     echo_of: str = ""
 
 
-class _Part(NamedTuple):
+class _LabelledText(NamedTuple):
     """A labelled stretch of a message: its `text` with the label, and the `item` that it stands for, if any."""
 
     text: str
@@ -135,7 +135,10 @@ class Unnester:
 
 
 class _Candidate:
-    """The items from a note on. Someone may only be quoting the note, so they are held until a whole handoff shows."""
+    """A stretch of a history that may be a handoff: the items from a handoff's opening note on.
+
+    Someone may only be quoting the note, so they are held until a whole handoff shows.
+    """
 
     def __init__(self, item: Item, note: re.Match[str], opens_log: bool) -> None:
         preface, rest = item.text[: note.start()].strip(), item.text[note.end() :]
@@ -144,7 +147,7 @@ class _Candidate:
         self.taken = [item]
         self.ended = self._ends_on_result = False
         self._marker, self._expected = note["marker"], int(note["selected"] or 0)
-        self._read: list[tuple[Item, list[_Part]]] = []
+        self._read: list[tuple[Item, list[_LabelledText]]] = []
         self._new_turn: list[Item] = []
         if note[0].endswith("\r"):
             rest = rest.replace("\r\n", "\n")
@@ -210,7 +213,7 @@ class _Candidate:
     def _preface(self) -> list[Item]:
         return [Item(Kind.USER_MESSAGE, self.claim.preface)] if self.claim.preface else []
 
-    def _agrees(self, message: Item, part: _Part) -> bool:
+    def _agrees(self, message: Item, part: _LabelledText) -> bool:
         """A gap holds none of the message's words, and may lie on either side of a handoff that has both."""
         if part.item is _GAP and "\n" not in part.text:
             return len(self.taken) > 1
@@ -224,7 +227,9 @@ class _Candidate:
     def _split(self, item: Item, text: str) -> None:
         history, ended, rest = text.partition(f"{self._marker} {END_OF_HISTORY}")
         blocks = f"\n\n{history.lstrip()}".removesuffix("\n\n" if ended else "").split(f"\n\n{self._marker} ")
-        self._read.append((item, [_Part(f"{self._marker} {block}", self._shown(block)) for block in blocks[1:]]))
+        self._read.append(
+            (item, [_LabelledText(f"{self._marker} {block}", self._shown(block)) for block in blocks[1:]])
+        )
         self.ended = bool(ended)
         rest = rest.lstrip("\r\n")
         if ended and (rest.strip() not in ("", CARRY_ON) or item.attachments):

@@ -57,7 +57,7 @@ def model_wording(proposed: Wording, source: Item) -> Wording:
 
 
 def faithful(wording: Wording, source: str) -> Wording:
-    """Shared words do not show which way a sentence points, so one that rules something out is quoted, not retold."""
+    """Shared words do not show which way a sentence points, so one that rules something out is quoted, not reworded."""
     said = _sentences_behind(wording.text, source)
     if _NEGATION.search(f"{wording.text}\n{said}"):
         if not restates(wording.text, said):

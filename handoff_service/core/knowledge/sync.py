@@ -16,7 +16,11 @@ from handoff_service.core.knowledge.grounding import restates
 
 @dataclass(slots=True)
 class Sync:
-    """`set_aside` stay in the file alone. `withheld` are the entries that one of those is an edit of."""
+    """The changes that an edited AGENTS.md makes to a project's entries.
+
+    `set_aside` are the wordings that cannot be stored, and stay in the file alone. `withheld` are the entries that one
+    of those is an edit of.
+    """
 
     add: list[Wording] = field(default_factory=list)
     reword: list[tuple[KnowledgeEntry, Wording]] = field(default_factory=list)

@@ -78,7 +78,7 @@ class Recorded:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """All that a request says.
+    """A whole request in no provider's format: its steps, its system prompt and its tools.
 
     With `as_recorded`, tools keep the caller's spelling where that is legal. So does the system prompt, if `prompt`
     holds the items that it was made of.
@@ -93,7 +93,10 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class RenderedRequest:
-    """`payload` is the part of a request body that carries the conversation; `not_carried` says what it lacks."""
+    """A `Conversation` written in one wire format.
+
+    `payload` is the part of a request body that carries the conversation; `not_carried` says what it lacks.
+    """
 
     payload: dict[str, Any]
     not_carried: tuple[str, ...] = ()

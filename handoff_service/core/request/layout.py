@@ -42,7 +42,7 @@ _SHORTEST_PART = 0.7
 class ExtraBlock:
     """Text that is no item: project notes, or a summary or record of positions `first` to `last`.
 
-    A summary is `pruned` if retention removed items that it retells.
+    A summary is `pruned` if retention removed items that it covers.
     """
 
     label: str
@@ -117,7 +117,10 @@ def _text_of(item: Item) -> str:
 
 
 class Layout:
-    """Lays out picks from one set of loaded items. `others` are the remaining texts that the request will hold."""
+    """Writes selected items as a conversation's steps, with their headers and the lines that mark gaps.
+
+    `others` are the remaining texts that the request will hold, none of which may contain the marker.
+    """
 
     def __init__(
         self,
@@ -141,7 +144,7 @@ class Layout:
         return f"{self.marker} {words}"
 
     def block(self, block: ExtraBlock) -> Message:
-        """Notes come with the user's side; a summary retells tool output, so it does not."""
+        """Notes come with the user's side; a summary repeats tool output, so it does not."""
         return Message(Role.ASSISTANT if block.last else Role.USER, f"{self.line(block.label)}\n{block.text}")
 
     def steps(self, metas: Sequence[ItemMeta], selection: Selection, record: ExtraBlock | None = None) -> list[Step]:

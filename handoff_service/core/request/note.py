@@ -14,7 +14,7 @@ MOST_LISTED = 20
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """What a handoff speaks for, apart from its selection.
+    """The facts that a handoff's opening note states: its thread, its runs, and how to read the rest.
 
     `runs` are the first and last ordinals. `never_given` is what earlier handoffs to this target omitted. The tool
     names are empty when the target does not have the tools.

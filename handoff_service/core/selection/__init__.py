@@ -20,7 +20,7 @@ Take = Callable[[SelectionBuilder, str], None]
 
 
 class Policy(StrEnum):
-    """The table of policies: a name, the function that chooses, and whether the gaps of one turn share a line."""
+    """A way of choosing items. Each has a name, its function, and whether the gaps of one turn share a line."""
 
     RELEVANT = "relevant", take_relevant, True
     RECENT = "recent", take_recent, False

@@ -52,7 +52,7 @@ class SelectionBuilder:
         self.left = room.minus(self._gap)
         self.picks: dict[int, Pick] = {}
         self.summarised: set[int] = set()
-        """The items that a summary in the same request retells."""
+        """The items that a summary in the same request covers."""
         self._record, self._record_cost = WorkRecord(), Cost(0, 0)
         self._contents: set[int] = set()
         self._turns_with_gaps: set[int] = set()

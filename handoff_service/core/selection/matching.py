@@ -47,9 +47,10 @@ FILLER = signs_of(
 
 
 class Matches(NamedTuple):
-    """Scores by index. One term that no other item holds scores about 1.
+    """How much each item bears on the user's request, as a score by the item's index.
 
-    `sides` are the kinds of message whose writer the request seems to name.
+    One term that no other item holds scores about 1. `sides` are the kinds of message whose writer the request seems to
+    name.
     """
 
     scores: dict[int, float]

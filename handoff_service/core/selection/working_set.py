@@ -34,7 +34,10 @@ _CRUMBS = 0.005
 
 
 class _Offer(NamedTuple):
-    """An item to take. `cost` is a share of the room, and `rate` turns the weight of `names` into worth per cost."""
+    """A candidate item, at index `at`, and the identifiers and file names that sending it would show.
+
+    `cost` is a share of the room, and `rate` turns the weight of `names` into worth per cost.
+    """
 
     at: int
     names: str

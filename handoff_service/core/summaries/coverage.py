@@ -17,9 +17,10 @@ _POSITION = attrgetter("position")
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Generation 1 is made from items, and each higher one from summaries. Tokens are o200k's.
+    """A model's account of a range of a thread's items.
 
-    None of its items was written after `item_time`. `pruned` says that retention removed some of them.
+    Generation 1 is made from items, and each higher one from summaries. Tokens are o200k's. None of its items was
+    written after `item_time`. `pruned` says that retention removed some of them.
     """
 
     summary_id: str
@@ -70,7 +71,7 @@ def gaps(summaries: Sequence[Summary], last_position: int) -> list[tuple[int, in
 
 
 def uncovered(history: Sequence[E], summaries: Sequence[Summary], last_position: int) -> list[Sequence[E]]:
-    """The entries of each gap that has any."""
+    """The item metadata of each gap that has any."""
     return [metas for gap in gaps(summaries, last_position) if (metas := _between(history, *gap))]
 
 

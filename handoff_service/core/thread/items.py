@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
+    """What an item is: a message, some kind of tool activity, an event, or a provider's private data."""
+
     USER_MESSAGE = "user_message"
     ASSISTANT_MESSAGE = "assistant_message"
     SYSTEM_MESSAGE = "system_message"
@@ -20,6 +22,8 @@ class Kind(StrEnum):
 
 
 class Status(StrEnum):
+    """How far an item has got. Every status but `IN_PROGRESS` is final."""
+
     IN_PROGRESS = "in_progress"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -27,6 +31,8 @@ class Status(StrEnum):
 
 
 class Role(StrEnum):
+    """The side of the conversation that an item is shown on."""
+
     USER = "user"
     ASSISTANT = "assistant"
 

@@ -10,7 +10,7 @@ OUTPUT_LABEL = "quoted output:"
 _ECHO = "[the same plan again]"
 _SHORTEST_ECHO = 100
 
-_RECEIPT = re.compile(
+_CONFIRMATION = re.compile(
     r"(?:The file |File created |Success\. Updated the following files:|Successfully (?:replaced|wrote) )[^\n]*+"
     r"(?:\n[AMD] [^\n]*+|\n *+\d++[→\t][^\n]*+)*+\s*+"
 )
@@ -49,7 +49,7 @@ def item_text(item: Item) -> str:
     if item.kind not in TOOL_KINDS and not item.output:
         return item.text
     lines = [*_action(item), item.text]
-    if item.output and not _is_receipt(item):
+    if item.output and not _is_confirmation(item):
         lines += [OUTPUT_LABEL, without_echo(item)]
     return "\n".join(filter(None, lines))
 
@@ -84,9 +84,9 @@ def _attachment_line(attachment: Attachment) -> str:
     return f"[attachment, not replayed: {attachment_name(attachment)}]"
 
 
-def _is_receipt(item: Item) -> bool:
+def _is_confirmation(item: Item) -> bool:
     """Whether the output only says that a known change was made, or repeats it. One with a warning says more."""
-    return bool(item.change and item.status is Status.COMPLETED and _RECEIPT.fullmatch(item.output))
+    return bool(item.change and item.status is Status.COMPLETED and _CONFIRMATION.fullmatch(item.output))
 
 
 def _action(item: Item) -> list[str]:

@@ -26,7 +26,7 @@ class BadJson(Exception):
         self.cut_off = cut_off
 
 
-class Scanner:
+class JsonScanner:
     """A cursor in JSON text. It reads the first `size` bytes of `file`, so every pass over a growing log is alike."""
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any
 
 from handoff_service.core.limits import Limits
 from handoff_service.formats.parsing.containers import LogFile, unreadable
-from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
+from handoff_service.formats.parsing.jsonscan import BadJson, JsonScanner
 from handoff_service.formats.parsing.log import LogInfo
 from handoff_service.formats.parsing.values import Record, check_depth, section
 
@@ -67,7 +67,7 @@ class Source:
             return scanner.holds(word)
 
     @contextmanager
-    def _scan(self, share: float) -> Iterator[Scanner]:
+    def _scan(self, share: float) -> Iterator[JsonScanner]:
         """`share` is how much of the remaining progress this pass makes. The last one checks each record's nesting."""
         start = self._done
 
@@ -76,7 +76,7 @@ class Source:
 
         with self._file.open() as file:
             try:
-                yield Scanner(file, self._file.size, self.limits, on_read, checks_depth=share == 1.0)
+                yield JsonScanner(file, self._file.size, self.limits, on_read, checks_depth=share == 1.0)
             except BadJson as error:
                 problem = "is cut off: save it again in full" if error.cut_off else "is not valid JSON"
                 raise unreadable(f"the document {problem} ({error})") from None
@@ -86,7 +86,7 @@ class Source:
         if self._progress:
             self._progress(self._done)
 
-    def _read_head(self, scanner: Scanner) -> None:
+    def _read_head(self, scanner: JsonScanner) -> None:
         head: Record = {}
         chars = 0
         try:
@@ -122,7 +122,7 @@ class Source:
             yield from _lines(scanner, info)
 
 
-def _lines(scanner: Scanner, info: LogInfo) -> Iterator[Any]:
+def _lines(scanner: JsonScanner, info: LogInfo) -> Iterator[Any]:
     bad_lines = 0
     while opening := scanner.peek():
         try:

@@ -52,7 +52,7 @@ _OUR_FAULTS = ("21", "22", "23", "42", "54")
 
 
 class _Connection:
-    """A `Driver`."""
+    """One connection to PostgreSQL, as the pool's `Driver`."""
 
     now_ms = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     shared_lock, exclusive_lock = "FOR KEY SHARE", "FOR UPDATE"
@@ -102,7 +102,7 @@ class _Connection:
 
 
 class _Postgres(Pool):
-    """A `Database`. Deleted rows leave its files when it vacuums them, which it does by itself."""
+    """An open PostgreSQL database. Deleted rows leave its files when it vacuums them, which it does by itself."""
 
     wipes_files = False
 

@@ -52,7 +52,7 @@ _WRITER_PRAGMAS = (
 
 
 class _Reader:
-    """A `Driver` that only reads."""
+    """A SQLite connection that only reads, as the pool's `Driver`."""
 
     now_ms = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
     shared_lock = exclusive_lock = ""  # there is one writer
@@ -118,7 +118,10 @@ class _Reader:
 
 
 class _Writer(_Reader):
-    """The `Driver` that writes. The file's `user_version` counts the deletes that have not been scrubbed."""
+    """The one SQLite connection that writes, as the pool's `Driver`.
+
+    The file's `user_version` counts the deletes that have not been scrubbed.
+    """
 
     def __init__(self, path: Path, lock: LockFile) -> None:
         super().__init__(path)
@@ -181,7 +184,7 @@ class _Writer(_Reader):
 
 
 class _ReadOnly(Pool):
-    """A `Database` on a file that cannot be written."""
+    """An open SQLite database whose file cannot be written."""
 
     wipes_files = True
 
@@ -202,7 +205,10 @@ class _ReadOnly(Pool):
 
 
 class _Writable(Pool):
-    """A `Database`. Deleted text is zeroed at once, but stays in the log and in `residue` until a scrub."""
+    """An open SQLite database that can be written.
+
+    Deleted text is zeroed at once, but stays in the write-ahead log and in `residue` until a scrub.
+    """
 
     wipes_files = True
 

@@ -23,7 +23,10 @@ _REFILL_SECONDS = 0.05
 
 
 class LockFile:
-    """A lock across processes. Its content is zeros: the reserve, since even a delete first writes to the log."""
+    """The `-lock` file, by which Handoff's processes take turns to write to one SQLite database.
+
+    Its content is zeros that keep disk space in reserve, since even a delete first writes to the log.
+    """
 
     def __init__(self, database: Path) -> None:
         self.disk_is_low = False

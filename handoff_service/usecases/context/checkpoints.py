@@ -203,7 +203,9 @@ async def _admit(service: Service, tx: Tx, caller: Caller, row: ThreadRow, throu
     """Check that the thread can be compacted up to `through`, and archive it if a folder is set."""
     if not 0 < through <= row.thread.last_position:
         raise invalid(f"a checkpoint must cover stored items: this thread's last is {row.thread.last_position}")
-    unfinished = [head.position for head in await tx.items.rows_in_progress(row.key) if head.position <= through]
+    unfinished = [
+        item_row.position for item_row in await tx.items.rows_in_progress(row.key) if item_row.position <= through
+    ]
     if unfinished:
         raise invalid(f"item #{unfinished[0]} is still in progress: append its result, or mark it as interrupted")
     if folder := service.settings.summaries.archive_folder:

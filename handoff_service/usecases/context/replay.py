@@ -57,4 +57,7 @@ async def find_replay(tx: Tx, row: ThreadRow, request: PrepareContext, profile: 
 async def is_overtaken(tx: Tx, row: ThreadRow, kept: StoredCheckpoint) -> bool:
     """Pruning an item does not change what was said, so it leaves a checkpoint sound."""
     changed = await changed_since(tx.connection, row.key, kept.version, kept.checkpoint.through_position)
-    return any(head.undone or head.erased or not head.pruned for head in await tx.items.rows_at(row.key, changed))
+    return any(
+        item_row.undone or item_row.erased or not item_row.pruned
+        for item_row in await tx.items.rows_at(row.key, changed)
+    )

@@ -17,7 +17,10 @@ HOLDING_TEXT: tuple[RecordType[Any], ...] = (SAVED_RESPONSES, CUTS, CHECKPOINTS,
 
 
 class Derived:
-    """Clears one thread's records of the items at `positions`. If they are `unread`, `traces` lacks their content."""
+    """Removes erased items' text from what was made of them in one thread: its title, summaries and records.
+
+    The items are those at `positions`. If they are `unread`, `traces` lacks their content.
+    """
 
     def __init__(self, traces: Traces, positions: Sequence[int], *, unread: bool = False) -> None:
         self._traces, self._positions, self._unread = traces, sorted(positions), unread

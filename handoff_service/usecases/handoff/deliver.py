@@ -24,13 +24,13 @@ class RecordDelivery:
 
 
 @dataclass(frozen=True, slots=True)
-class Recorded:
+class RecordedDelivery:
     """The response of `RecordDelivery`."""
 
     state: DeliveryState
 
 
-async def record_delivery(service: Service, caller: Caller, request: RecordDelivery) -> Recorded:
+async def record_delivery(service: Service, caller: Caller, request: RecordDelivery) -> RecordedDelivery:
     if request.state not in _RECORDABLE:
         raise invalid(f"state must be one of {', '.join(_RECORDABLE)}")
     async with service.store.write() as tx:
@@ -40,7 +40,7 @@ async def record_delivery(service: Service, caller: Caller, request: RecordDeliv
             message = f"no handoff {request.handoff_id!r} in this thread: use the id that PrepareHandoff returned"
             raise HandoffError(Reason.HANDOFF_NOT_FOUND, message, handoff_id=request.handoff_id)
         if delivery.state is request.state:
-            return Recorded(request.state)
+            return RecordedDelivery(request.state)
         if delivery.state in (DeliveryState.DELIVERED, DeliveryState.SUPERSEDED):
             message = f"handoff {delivery.handoff_id} is {delivery.state}: prepare a new one"
             raise HandoffError(Reason.INVALID_TRANSITION, message)
@@ -48,7 +48,7 @@ async def record_delivery(service: Service, caller: Caller, request: RecordDeliv
         if delivery.provider_thread_id:
             await _update_native_thread(ThreadWriter(tx, row, service.settings.limits), delivery, request.native_id)
         await tx.records.put(DELIVERIES, row.key, delivery)
-    return Recorded(request.state)
+    return RecordedDelivery(request.state)
 
 
 async def _update_native_thread(writer: ThreadWriter, delivery: Delivery, native_id: str) -> None:

@@ -24,6 +24,8 @@ from handoff_service.usecases.ingest.writer import ThreadWriter, packed
 
 @dataclass(frozen=True, slots=True)
 class Append:
+    """The request of `Append`: items, or a provider's own messages, and the records around them."""
+
     thread_id: str
     request_id: str = ""
     provider_threads: tuple[ProviderThread, ...] = ()
@@ -39,12 +41,16 @@ class Append:
 
 @dataclass(frozen=True, slots=True)
 class ItemRef:
+    """The id and the position of an item that was appended."""
+
     item_id: str
     position: int
 
 
 @dataclass(frozen=True, slots=True)
 class Appended:
+    """The response of `Append`."""
+
     items: tuple[ItemRef, ...] = ()
     last_position: int = 0
     warnings: tuple[str, ...] = ()
@@ -52,7 +58,10 @@ class Appended:
 
 @dataclass
 class _Batch:
-    """`results` are the tool results that came without their calls, by index in `items`."""
+    """One append's content, read and packed before its transaction begins.
+
+    `results` are the tool results that came without their calls, by index in `items`.
+    """
 
     idempotency: IdempotencyRecord
     items: list[PackedItem] = field(default_factory=list)
@@ -132,8 +141,8 @@ async def _close_open_calls(writer: ThreadWriter, batch: _Batch, limits: Limits)
     """Turn each result whose call is stored and open into an update of that item."""
     if not batch.results:
         return
-    heads = await writer.tx.items.rows_in_progress(writer.row.key)
-    waiting = list((await writer.tx.items.load(writer.row.key, [head.position for head in heads])).values())
+    item_rows = await writer.tx.items.rows_in_progress(writer.row.key)
+    waiting = list((await writer.tx.items.load(writer.row.key, [item_row.position for item_row in item_rows])).values())
     for index, result in batch.results.items():
         if answered := _answered_by(result, waiting):
             waiting.remove(answered)
@@ -154,21 +163,21 @@ async def _store_items(writer: ThreadWriter, batch: _Batch, request: Append) -> 
     known = await writer.tx.items.rows_by_id(writer.row.key, [item.item_id for item in batch.items])
     changed = []
     for index, item in enumerate(batch.items):
-        head = known.get(item.item_id)
-        if head and (head.fingerprint == item.fingerprint or head.erased) and not head.undone:
+        item_row = known.get(item.item_id)
+        if item_row and (item_row.fingerprint == item.fingerprint or item_row.erased) and not item_row.undone:
             continue
-        if head and (head.undone or head.status != Status.IN_PROGRESS):
-            state = "rolled back" if head.undone else head.status
+        if item_row and (item_row.undone or item_row.status != Status.IN_PROGRESS):
+            state = "rolled back" if item_row.undone else item_row.status
             message = f"item {item.item_id!r} is {state}, so it cannot change: append a new item"
             raise HandoffError(Reason.ITEM_FINAL, message, item_id=item.item_id)
-        run_id = item.run_id or (head and head.run_id) or request.run_id
+        run_id = item.run_id or (item_row and item_row.run_id) or request.run_id
         of_run = (await writer.run(run_id)).provider_thread_id if run_id else ""
-        implied = (head and head.provider_thread_id) or of_run
+        implied = (item_row and item_row.provider_thread_id) or of_run
         if index in batch.results:  # a provider that made a call has not thereby seen its result
             implied = (await writer.run(request.run_id)).provider_thread_id if request.run_id else ""
         provider_id = item.provider_thread_id or request.provider_thread_id or implied
         item = item._replace(run_id=run_id, provider_thread_id=provider_id)
-        changed.append(item._replace(position=head.position) if head else item)
-    positions = {item_id: head.position for item_id, head in known.items()}
+        changed.append(item._replace(position=item_row.position) if item_row else item)
+    positions = {item_id: item_row.position for item_id, item_row in known.items()}
     positions |= {item.item_id: item.position for item in await writer.put_items(changed)}
     return tuple(ItemRef(item.item_id, positions[item.item_id]) for item in batch.items)

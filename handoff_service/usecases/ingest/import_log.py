@@ -40,6 +40,8 @@ _OUTCOME = attrgetter("status", "output", "exit_code")
 
 @dataclass(frozen=True, slots=True)
 class ImportChunk:
+    """One message of the `ImportLog` request stream: a piece of the file, and where to store it."""
+
     chunk: bytes = b""
     thread_id: str = ""
     project: str = ""
@@ -49,6 +51,8 @@ class ImportChunk:
 
 @dataclass(frozen=True, slots=True)
 class Imported:
+    """One message of the `ImportLog` response stream: the progress so far, or at the end what was stored."""
+
     progress: float = 1.0
     thread_id: str = ""
     format: str = ""
@@ -199,20 +203,24 @@ async def _repeats(tx: Tx, row: ThreadRow, spool: Spool, tip_id: str) -> bool:
         await tx.claims.pause()
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in page.items])
         for item in page.items:
-            head = known.get(item.item_id)
-            settled = head and head.status in (Status.COMPLETED, Status.FAILED) and not (head.pruned or head.erased)
-            if head is None or (settled and not await _is_same(tx, row.key, head, item)):
+            item_row = known.get(item.item_id)
+            settled = (
+                item_row
+                and item_row.status in (Status.COMPLETED, Status.FAILED)
+                and not (item_row.pruned or item_row.erased)
+            )
+            if item_row is None or (settled and not await _is_same(tx, row.key, item_row, item)):
                 return False
             if item.item_id == tip_id:
                 return True
     return False
 
 
-async def _is_same(tx: Tx, thread_key: int, head: ItemRow, item: PackedItem) -> bool:
+async def _is_same(tx: Tx, thread_key: int, item_row: ItemRow, item: PackedItem) -> bool:
     """Whether `item` is the stored one. An earlier release kept less of it, such as its attachments' names alone."""
-    if head.fingerprint == item.fingerprint:
+    if item_row.fingerprint == item.fingerprint:
         return True
-    stored, read = (await tx.items.load(thread_key, [head.position]))[head.position], head.item(item.body)
+    stored, read = (await tx.items.load(thread_key, [item_row.position]))[item_row.position], item_row.item(item.body)
     return _OUTCOME(stored) == _OUTCOME(read) and all(
         not old.has_content or (old.content_hash or old.url) == (new.content_hash or new.url)
         for old, new in zip_longest(stored.attachments, read.attachments, fillvalue=Attachment())
@@ -238,20 +246,22 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
         known = await tx.items.rows_by_id(row.key, [item.item_id for item in items])
         new: list[PackedItem] = []
         for item in items:
-            head = known.get(item.item_id)
-            if head is None or (head.undone and parted and not head.erased):
+            item_row = known.get(item.item_id)
+            if item_row is None or (item_row.undone and parted and not item_row.erased):
                 added += 1
-                (changed if head else new).append(item._replace(position=head.position if head else 0))
+                (changed if item_row else new).append(item._replace(position=item_row.position if item_row else 0))
                 continue
-            last_shared = head.position
-            rolled_back += bool(head.undone)
-            reopens = item.status == Status.IN_PROGRESS and head.status != Status.IN_PROGRESS
-            holds_more = info.lacks_files and head.status != Status.IN_PROGRESS and head.body_bytes > len(item.body)
-            if head.fingerprint != item.fingerprint and not (
-                reopens or holds_more or head.undone or head.pruned or head.erased
+            last_shared = item_row.position
+            rolled_back += bool(item_row.undone)
+            reopens = item.status == Status.IN_PROGRESS and item_row.status != Status.IN_PROGRESS
+            holds_more = (
+                info.lacks_files and item_row.status != Status.IN_PROGRESS and item_row.body_bytes > len(item.body)
+            )
+            if item_row.fingerprint != item.fingerprint and not (
+                reopens or holds_more or item_row.undone or item_row.pruned or item_row.erased
             ):
                 updated += 1
-                changed.append(item._replace(position=head.position))
+                changed.append(item._replace(position=item_row.position))
         await writer.put_items(new)
         changed_records += await tx.records.add_raw(row.key, page.records)
     await writer.put_items(changed)
@@ -304,10 +314,10 @@ async def _holds(tx: Tx, spool: Spool, item_id: str) -> bool:
 async def _left_behind(writer: ThreadWriter, staged: Staged, last_shared: int) -> list[int]:
     """The items of the branch that the log has left."""
     return [
-        head.position
-        async for heads in writer.tx.items.all_rows(writer.row.key, last_shared)
-        for head in heads
-        if head.item_id.startswith(staged.prefix) and head.revision < writer.row.version and not head.undone
+        item_row.position
+        async for item_rows in writer.tx.items.all_rows(writer.row.key, last_shared)
+        for item_row in item_rows
+        if item_row.item_id.startswith(staged.prefix) and item_row.revision < writer.row.version and not item_row.undone
     ]
 
 

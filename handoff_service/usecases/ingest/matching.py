@@ -85,29 +85,29 @@ async def matching_for(
 
 
 async def match_items(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool, source: ImportedSource) -> Matching:
-    heads: list[ItemRow] = []
+    item_rows: list[ItemRow] = []
     stored: list[_Outline] = []
     is_fixed = False  # whether the stored items must stay in their places
     async for page in tx.items.all_rows(row.key):
         await tx.claims.pause()
-        own = [head for head in page if head.item_id.startswith(staged.prefix)]
-        items = await tx.items.load(row.key, [head.position for head in own])
-        stored += (_outline(items[head.position], head.item_id, head.fingerprint) for head in own)
-        heads += own
-        others = (head for head in page if heads and head.position > heads[0].position)
+        own = [item_row for item_row in page if item_row.item_id.startswith(staged.prefix)]
+        items = await tx.items.load(row.key, [item_row.position for item_row in own])
+        stored += (_outline(items[item_row.position], item_row.item_id, item_row.fingerprint) for item_row in own)
+        item_rows += own
+        others = (item_row for item_row in page if item_rows and item_row.position > item_rows[0].position)
         is_fixed |= any(
             it.undone or it.pruned or it.erased or not it.item_id.startswith(staged.prefix) for it in others
         )
     if not staged.provider_thread_id:  # all message lists have one prefix, so later items may be another list's
-        end = next((n + 1 for n, head in enumerate(heads) if head.item_id == source.tip_id), len(heads))
-        del heads[end:], stored[end:]
+        end = next((n + 1 for n, item_row in enumerate(item_rows) if item_row.item_id == source.tip_id), len(item_rows))
+        del item_rows[end:], stored[end:]
     read: list[_Outline] = []
     async for staged_page in spool.pages():
         await tx.claims.pause()
         new = [it for it in staged_page.items if staged_page.echoes.get(it.item_id) != row.thread.thread_id]
         read += await anyio.to_thread.run_sync(_outlines, new)
     start = _fork_point(stored, read) if staged.info.lacks_files else 0
-    matcher = _Matcher(heads[start:], stored[start:])
+    matcher = _Matcher(item_rows[start:], stored[start:])
     matching = await anyio.to_thread.run_sync(matcher.match, read, is_fixed, bool(staged.provider_thread_id))
     matching.is_needed |= start > 0
     return matching
@@ -145,19 +145,19 @@ def _outline(item: Item, item_id: str, fingerprint: str) -> _Outline:
 class _Matcher:
     """Walks the log and the stored items together, in one pass."""
 
-    def __init__(self, heads: list[ItemRow], stored: list[_Outline]) -> None:
-        self._heads, self._stored = heads, stored
+    def __init__(self, item_rows: list[ItemRow], stored: list[_Outline]) -> None:
+        self._item_rows, self._stored = item_rows, stored
         self._by_id = {item.item_id: n for n, item in enumerate(stored)}
         self._by_content: dict[object, list[int]] = defaultdict(list)
-        for n, (head, item) in enumerate(zip(heads, stored, strict=True)):
-            self._by_content[item.fingerprint if self._is_empty(n) else item.said, bool(head.undone)].append(n)
-        self._live = [n for n, head in enumerate(heads) if not head.undone]
+        for n, (item_row, item) in enumerate(zip(item_rows, stored, strict=True)):
+            self._by_content[item.fingerprint if self._is_empty(n) else item.said, bool(item_row.undone)].append(n)
+        self._live = [n for n, item_row in enumerate(item_rows) if not item_row.undone]
         # Every reading has the same calls, so a match may pass over messages only.
         self._calls = [n for n in self._live if stored[n].call_id]
         self._next = 0
 
     def match(self, read: list[_Outline], is_fixed: bool, is_session: bool) -> Matching:
-        result, stored, heads = Matching(), self._stored, self._heads
+        result, stored, item_rows = Matching(), self._stored, self._item_rows
         pairs: dict[int, _Outline] = {}
         unmatched: list[_Outline] = []  # since the last match
         parts_ways = False
@@ -188,7 +188,7 @@ class _Matcher:
             result.left_out.update(it.item_id for it in unmatched)
             passed = passed[: -len(beyond)]
         result.stored_ids = {it.item_id: stored[n].item_id for n, it in pairs.items() if it.item_id not in self._by_id}
-        result.stale = [heads[n].position for n in passed]
+        result.stale = [item_rows[n].position for n in passed]
         result.is_needed = bool(result.stored_ids or result.left_out or (beyond and only_prompts))
         result.holds_all = (
             not (beyond or result.missing)
@@ -230,7 +230,7 @@ class _Matcher:
 
     def _is_empty(self, n: int) -> bool:
         """Whether a stored item's content is gone, so that it is known by its fingerprint or else its kind."""
-        return bool(self._heads[n].pruned or self._heads[n].erased)
+        return bool(self._item_rows[n].pruned or self._item_rows[n].erased)
 
     def _after(self, places: list[int]) -> int:
         at = bisect_left(places, self._next)

@@ -75,8 +75,8 @@ async def _is_proven(service: Service, tx: Tx, row: ThreadRow, claim: HandoffCla
 
 
 async def _system_prompt(tx: Tx, row: ThreadRow) -> str:
-    heads = await tx.items.page(row.key, 0, _MOST_PROMPTS, [Kind.SYSTEM_MESSAGE])
-    return system_prompt((await tx.items.load(row.key, [head.position for head in heads])).values())
+    item_rows = await tx.items.page(row.key, 0, _MOST_PROMPTS, [Kind.SYSTEM_MESSAGE])
+    return system_prompt((await tx.items.load(row.key, [item_row.position for item_row in item_rows])).values())
 
 
 async def _carried_notes(tx: Tx, row: ThreadRow, notes: str) -> bool:

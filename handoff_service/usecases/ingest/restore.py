@@ -14,7 +14,7 @@ from handoff_service.core.identifiers import check_identifiers
 from handoff_service.core.limits import Limits
 from handoff_service.core.serialise import RecordError, load
 from handoff_service.core.thread.model import Thread
-from handoff_service.formats.parsing.jsonscan import BadJson, Scanner
+from handoff_service.formats.parsing.jsonscan import BadJson, JsonScanner
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
 from handoff_service.store.packing import ERASED
@@ -37,7 +37,7 @@ _MOST_BYTES_PER_ESCAPED_BYTE = 12
 
 def is_export(path: Path, limits: Limits) -> bool:
     with path.open("rb") as file:
-        scanner = Scanner(file, path.stat().st_size, limits, lambda _: None, checks_depth=False)
+        scanner = JsonScanner(file, path.stat().st_size, limits, lambda _: None, checks_depth=False)
         try:
             return scanner.peek() == "{" and next(scanner.fields(), "") == EXPORT_KEY
         except (BadJson, HandoffError):  # it may be compressed, and if not the log's reader says what is wrong
@@ -74,8 +74,8 @@ async def _holds_all(tx: Tx, thread_key: int, spool: Spool) -> bool:
     """A summary, a delivery or a pruning changes a thread without changing its own row."""
     records = {hash(record) async for page in tx.records.all_raw(thread_key) for record in page}
     async for page in spool.pages():
-        heads = await tx.items.rows_by_id(thread_key, [item.item_id for item in page.items])
-        states = {name: _STATE(head) for name, head in heads.items()}
+        item_rows = await tx.items.rows_by_id(thread_key, [item.item_id for item in page.items])
+        states = {name: _STATE(item_row) for name, item_row in item_rows.items()}
         if states != {item.item_id: _STATE(item) for item in page.items}:
             return False
         if not records.issuperset(map(hash, page.records)):
@@ -92,7 +92,7 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
     recorded_handoffs: set[str] = set()
     try:
         with path.open("rb") as file:
-            scanner = Scanner(file, size, roomy, lambda position: report(position / size), checks_depth=True)
+            scanner = JsonScanner(file, size, roomy, lambda position: report(position / size), checks_depth=True)
             for key in scanner.fields():
                 if key == "items":
                     for value in scanner.elements():

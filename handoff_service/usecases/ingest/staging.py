@@ -56,7 +56,10 @@ class ImportProgress:
 
 @dataclass
 class Page:
-    """`echoes` maps the id of each item that repeats a handoff to the thread that the handoff came from."""
+    """A batch of a log's items and records, packed and ready to store.
+
+    `echoes` maps the id of each item that repeats a handoff to the thread that the handoff came from.
+    """
 
     items: list[PackedItem] = field(default_factory=list)
     echoes: dict[str, str] = field(default_factory=dict)

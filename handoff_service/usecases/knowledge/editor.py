@@ -46,7 +46,7 @@ class Changed:
 
 @dataclass(slots=True)
 class KnowledgeEditor:
-    """`entries` are by id, oldest first."""
+    """Adds, updates and deletes one project's entries under its lock. `entries` are by id, oldest first."""
 
     table: Knowledge
     project: str

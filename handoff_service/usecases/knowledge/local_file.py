@@ -7,7 +7,7 @@ from handoff_service.formats.text_file import TextFile
 
 
 class LocalFile:
-    """`section` is all of the file that a server needs to see."""
+    """An AGENTS.md on the caller's machine. `section` is all of it that a server needs to see."""
 
     def __init__(self, path: Path, *, missing_ok: bool = False) -> None:
         self._file = TextFile(path, missing_ok=missing_ok)

@@ -32,13 +32,13 @@ class CompactionLease:
     holder: str
 
     async def is_valid(self, tx: Tx) -> bool:
-        return await leases.holder(tx.connection, _permit_name(self.thread_key)) == self.holder
+        return await leases.holder(tx.connection, _storing_lease_name(self.thread_key)) == self.holder
 
 
 @asynccontextmanager
 async def permitted(service: Service, thread_key: int) -> AsyncIterator[CompactionLease]:
     """Fails with `JOB_RUNNING` while another has its turn, and stops the body with `CANCELLED` if that is asked."""
-    lease, name = CompactionLease(thread_key, secrets.token_hex(8)), _permit_name(thread_key)
+    lease, name = CompactionLease(thread_key, secrets.token_hex(8)), _storing_lease_name(thread_key)
     async with service.jobs.lease(_lease_name(thread_key)):
         try:
             async with service.store.write() as tx:
@@ -62,7 +62,7 @@ async def cancel_compaction(service: Service, caller: Caller, request: NamedThre
     async with service.store.write() as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
         await hold_thread(tx.connection, row.key)  # a compaction stores its summaries wholly before this, or never
-        revoked = await leases.revoke(tx.connection, _permit_name(row.key))
+        revoked = await leases.revoke(tx.connection, _storing_lease_name(row.key))
         return Cancelled(revoked and bool(await leases.holder(tx.connection, _lease_name(row.key), live=True)))
 
 
@@ -83,5 +83,5 @@ def _lease_name(thread_key: int) -> str:
     return f"compact:{thread_key}"
 
 
-def _permit_name(thread_key: int) -> str:
+def _storing_lease_name(thread_key: int) -> str:
     return f"compact-permit:{thread_key}"

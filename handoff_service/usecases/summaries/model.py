@@ -6,7 +6,7 @@ from enum import StrEnum
 import anyio
 
 from handoff_service.core.budget.counter import WRAPPER_TOKENS, TokenCounter
-from handoff_service.core.budget.profile import ModelProfile, Trait
+from handoff_service.core.budget.profile import ModelProfile, ModelTrait
 from handoff_service.core.endpoint import Endpoint
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models.catalog import resolve_model
@@ -73,7 +73,7 @@ class Model:
         """
         limit = self.reply_tokens(max_tokens)
         roomy = await anyio.to_thread.run_sync(self._with_reasoning, system + prompt, limit)
-        first = roomy if self.endpoint.thinking_tokens or Trait.REASONS in self.profile.traits else limit
+        first = roomy if self.endpoint.thinking_tokens or ModelTrait.REASONS in self.profile.traits else limit
         async with counted(service, row):
             reply = await complete(self.endpoint, system, prompt, first, roomy)
             if strict and await anyio.to_thread.run_sync(count_tokens, reply) > limit * _LEEWAY:

@@ -33,7 +33,7 @@ class SummaryPage:
 async def summary_blocks(tx: Tx, row: ThreadRow) -> dict[str, ExtraBlock]:
     """By id and oldest first, the summaries that hold now. They do not overlap, and their labels start "summary".
 
-    One that is `pruned` stands for items that have no entry, so even a view that omits nothing needs it.
+    One that is `pruned` stands for items that have no metadata, so even a view that omits nothing needs it.
     """
     return {summary.summary_id: summary.block for summary in await Summaries(tx.records, row.key).holding()}
 

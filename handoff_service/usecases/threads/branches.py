@@ -121,9 +121,9 @@ async def merge_back(service: Service, caller: Caller, request: MergeBack) -> Me
             raise HandoffError(Reason.THREAD_NOT_FOUND, "this fork's parent was deleted: carry on in the fork")
         writer = ThreadWriter(tx, parent, limits)
         merged = await _merge(writer, fork, await in_place_of_pruned(tx, fork), limits)
-        async for heads in tx.items.all_rows(fork.key):
+        async for item_rows in tx.items.all_rows(fork.key):
             # Inherited items are at revision 1, unless they were open at the fork and have finished since.
-            new = [head.position for head in heads if head.revision > 1 and not _is_withdrawn(head)]
+            new = [item_row.position for item_row in item_rows if item_row.revision > 1 and not _is_withdrawn(item_row)]
             merged += await _merge(writer, fork, list((await tx.items.load(fork.key, new)).values()), limits)
         return await idempotency.keep(tx, fork.key, Merged(await writer.finish(), merged))
 
@@ -141,14 +141,15 @@ async def roll_back(service: Service, caller: Caller, request: RollBack) -> Roll
         undone = {run.run_id: replace(run, status=RunStatus.UNDONE) for run in later if run.status != RunStatus.UNDONE}
         spared = {run.run_id for run in kept} if request.run_id else set()
         hidden = [
-            head
-            async for heads in tx.items.all_rows(row.key)
-            for head in heads
-            if not head.undone and (head.run_id in undone or (head.position > position and head.run_id not in spared))
+            item_row
+            async for item_rows in tx.items.all_rows(row.key)
+            for item_row in item_rows
+            if not item_row.undone
+            and (item_row.run_id in undone or (item_row.position > position and item_row.run_id not in spared))
         ]
         await tx.records.put(RUNS, row.key, *undone.values())
         writer = ThreadWriter(tx, row, service.settings.limits)
-        superseded = await writer.undo([head.position for head in hidden], list(undone))
+        superseded = await writer.undo([item_row.position for item_row in hidden], list(undone))
         sent = [it for it in superseded if it.state in (DeliveryState.PENDING, DeliveryState.DELIVERED)]
         await _mark_rewinds(writer, {(it.provider_thread_id, it.epoch) for it in hidden + sent})
         await writer.finish()
@@ -220,9 +221,9 @@ async def _merge(writer: ThreadWriter, fork: ThreadRow, items: list[Item], limit
     known = await writer.tx.items.rows_by_id(writer.row.key, [copy.item_id for copy in copies])
     changed = []
     for copy in copies:
-        head = known.get(copy.item_id)
-        if head is None and copy.run_id not in undone:
+        item_row = known.get(copy.item_id)
+        if item_row is None and copy.run_id not in undone:
             changed.append(copy)
-        elif head and head.fingerprint != copy.fingerprint and not _is_withdrawn(head):
-            changed.append(copy._replace(position=head.position))
+        elif item_row and item_row.fingerprint != copy.fingerprint and not _is_withdrawn(item_row):
+            changed.append(copy._replace(position=item_row.position))
     return len(await writer.put_items(changed))

@@ -88,7 +88,8 @@ async def _json(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     yield [f'{{"{EXPORT_KEY}":{version},"thread":{thread},"version":{row.version},"items":[']
     async for page in _pages_with_data(tx, row):
         yield (
-            ("\n" if head.position == 1 else ",\n") + compact_json(dump(_exported(head, item))) for head, item in page
+            ("\n" if item_row.position == 1 else ",\n") + compact_json(dump(_exported(item_row, item)))
+            for item_row, item in page
         )
     yield ['\n],"records":[']
     separator = "\n"
@@ -106,7 +107,7 @@ def _exported(row: ItemRow, item: Item) -> ExportedItem:
 async def _markdown(tx: Tx, row: ThreadRow) -> AsyncIterator[Iterable[str]]:
     yield [markdown_of_thread(row.thread)]
     async for page in _pages(tx, row):
-        yield (markdown_of_item(item) for head, item in page if not head.undone)
+        yield (markdown_of_item(item) for item_row, item in page if not item_row.undone)
 
 
 def markdown_of_thread(thread: Thread) -> str:
@@ -121,9 +122,9 @@ def markdown_of_item(item: Item) -> str:
 
 
 async def _pages(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, Item]]]:
-    async for heads in tx.items.all_rows(row.key):
-        items = await tx.items.load(row.key, [head.position for head in heads])
-        yield [(head, items[head.position]) for head in heads]
+    async for item_rows in tx.items.all_rows(row.key):
+        items = await tx.items.load(row.key, [item_row.position for item_row in item_rows])
+        yield [(item_row, items[item_row.position]) for item_row in item_rows]
 
 
 async def _pages_with_data(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[ItemRow, Item]]]:
@@ -131,10 +132,10 @@ async def _pages_with_data(tx: Tx, row: ThreadRow) -> AsyncIterator[list[tuple[I
     written = {""}
     async for page in _pages(tx, row):
         start = 0
-        for index, (head, item) in enumerate(page):
+        for index, (item_row, item) in enumerate(page):
             if hashes := {it.content_hash for it in item.attachments} - written:
                 filled = await tx.blobs.fill(row.key, [item], lambda it: it.content_hash not in written)
-                yield [*page[start:index], (head, filled[head.position])]
+                yield [*page[start:index], (item_row, filled[item_row.position])]
                 start = index + 1
                 written.update(hashes)
         yield page[start:]

@@ -133,12 +133,12 @@ async def list_items(service: Service, caller: Caller, request: ListItems) -> It
     after = cursor_in(request.page_token, *query)
     async with service.store.read() as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
-        heads = await tx.items.page(row.key, after, size + 1)
-        page = within_bytes(heads[:size], 3 * MIB)
-        items = await tx.items.load(row.key, [head.position for head in page if not head.pruned])
-        page = within_bytes([head.with_blobs(items.get(head.position)) for head in page], 3 * MIB)
-        items = await tx.blobs.fill(row.key, (items[head.position] for head in page if not head.pruned))
-    return ItemPage(tuple(items.values()), page_token(page[-1].position, *query) if len(heads) > len(page) else "")
+        item_rows = await tx.items.page(row.key, after, size + 1)
+        page = within_bytes(item_rows[:size], 3 * MIB)
+        items = await tx.items.load(row.key, [item_row.position for item_row in page if not item_row.pruned])
+        page = within_bytes([item_row.with_blobs(items.get(item_row.position)) for item_row in page], 3 * MIB)
+        items = await tx.blobs.fill(row.key, (items[item_row.position] for item_row in page if not item_row.pruned))
+    return ItemPage(tuple(items.values()), page_token(page[-1].position, *query) if len(item_rows) > len(page) else "")
 
 
 async def delete_thread(service: Service, caller: Caller, request: NamedThread) -> None:

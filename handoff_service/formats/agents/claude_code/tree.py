@@ -52,17 +52,17 @@ class _Node:
 def survey(records: Iterable[object]) -> Survey:
     found = Survey()
     nodes: dict[str, _Node] = {}
-    seen_aside: set[str] = set()
+    seen_sidechain: set[str] = set()
     subagent_id, has_main = "", False
     for number, record in enumerate(map(section, records)):
         uuid, session_id = label(record.get("uuid")), label(record.get("sessionId"))
         is_turn = record.get("type") in ("user", "assistant")
-        if uuid in nodes or uuid in seen_aside:
+        if uuid in nodes or uuid in seen_sidechain:
             found.dropped.add(number)
         elif record.get("isSidechain"):
             subagent_id = subagent_id or f"{session_id}/agent-{label(record.get('agentId')) or uuid}"
             if uuid and not has_main:
-                seen_aside.add(uuid)
+                seen_sidechain.add(uuid)
         else:
             has_main = has_main or is_turn
             if uuid:

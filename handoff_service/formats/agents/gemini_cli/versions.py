@@ -40,7 +40,10 @@ def final_versions(source: Source, info: LogInfo) -> Iterator[object]:
 
 @dataclass(slots=True)
 class _Message:
-    """`writes` are the numbers of a message's versions, and `said` a hash of its words that finds a copy."""
+    """One message of a session, which the log may have written several times.
+
+    `writes` are the numbers of a message's versions, and `said` a hash of its words that finds a copy.
+    """
 
     said: int
     is_snapshot: bool

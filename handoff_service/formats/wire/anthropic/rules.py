@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-from handoff_service.core.budget.profile import Trait
+from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.common.rules import Rules
 
 CLAUDE: dict[str, Any] = {"property_key": re.compile(r"[a-zA-Z0-9_.-]{1,64}")}
 CLAUDE_TRAITS: dict[str, dict[str, Any]] = {
-    Trait.MANUAL_THINKING: {"manual_thinking": True},
-    Trait.CACHE_MARKS: {"needs_cache_marks": True},
-    Trait.STRICT_TOOLS: {
+    ModelTrait.MANUAL_THINKING: {"manual_thinking": True},
+    ModelTrait.CACHE_MARKS: {"needs_cache_marks": True},
+    ModelTrait.STRICT_TOOLS: {
         "strict_tools": 20,
         "not_when_strict": frozenset(
             {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "maxItems"}
@@ -21,7 +21,7 @@ CLAUDE_TRAITS: dict[str, dict[str, Any]] = {
 RULES = Rules("anthropic", state_opens_turn=True, cache_mark="cache_control", result_media=True)
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
-    Trait.NO_LINKS: {"image_links": (), "pdf_links": ()},
+    ModelTrait.NO_LINKS: {"image_links": (), "pdf_links": ()},
     "claude": CLAUDE | {"issues_unnamed_state": True},
     **CLAUDE_TRAITS,
 }

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from handoff_service.core.budget.media_limits import MB, MediaLimits
-from handoff_service.core.budget.profile import Trait
+from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.anthropic.rules import CLAUDE, CLAUDE_TRAITS
 from handoff_service.formats.wire.anthropic.rules import RULES as ANTHROPIC
 from handoff_service.formats.wire.common.rules import IMAGES, MISTRAL, Mixing, Rules
@@ -34,5 +34,5 @@ MODEL_RULES: dict[str, dict[str, Any]] = {
     | {"issues_unnamed_state": True, "has_error_flag": True, "result_media": True, "call_id": ANTHROPIC.call_id},
     "nova": {"has_error_flag": True, "result_media": True, "marks_tool_traffic": False},
     **CLAUDE_TRAITS,
-    Trait.CACHE_MARKS: {"cache_mark": "cachePoint", "needs_cache_marks": True},
+    ModelTrait.CACHE_MARKS: {"cache_mark": "cachePoint", "needs_cache_marks": True},
 }

@@ -55,7 +55,10 @@ def tool_result(use: ToolUse, rules: Rules, notes: list[str]) -> tuple[ToolResul
 
 
 class TurnBuilder:
-    """Takes steps in order. `notes` gains a line for each kind of thing that the target cannot be sent."""
+    """Turns a conversation's steps, taken in order, into turns that obey the target's `Rules`.
+
+    `notes` gains a line for each kind of thing that the target cannot be sent.
+    """
 
     def __init__(self, rules: Rules, declared: set[str], tools: Sequence[Tool]) -> None:
         self.notes: list[str] = []

@@ -16,7 +16,10 @@ _TOOL_TRAFFIC = ("toolSpec", "toolUse", "toolResult")
 
 
 class _Section(NamedTuple):
-    """`holder[key]` is the tools, the system prompt or a message's content. Only a message has a `role`."""
+    """A part of a request that can hold cache marks.
+
+    `holder[key]` is the tools, the system prompt or a message's content. Only a message has a `role`.
+    """
 
     holder: Json
     key: str

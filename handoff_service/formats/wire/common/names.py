@@ -19,7 +19,7 @@ def _digests(text: str) -> Iterator[str]:
 
 
 class CallIds:
-    """Keeps an id that is legal and new, and replaces any other."""
+    """Gives tool calls ids that the target accepts. It keeps one that is legal and new, and replaces any other."""
 
     def __init__(self, legal: re.Pattern[str]) -> None:
         self._legal = legal

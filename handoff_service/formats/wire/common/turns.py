@@ -28,7 +28,10 @@ class Media:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """`arguments` and `arguments_json` are the same object. `signature` holds fields to set beside the call."""
+    """A tool call with an id and a name that the target accepts.
+
+    `arguments` and `arguments_json` are the same object. `signature` holds fields to set beside the call.
+    """
 
     id: str
     name: str
@@ -51,7 +54,7 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """A definition that the target takes. `extra` holds the caller's own fields, such as `defer_loading`.
+    """A tool's definition as the target accepts it. `extra` holds the caller's own fields, such as `defer_loading`.
 
     With `original`, that entry is sent instead. `property_keys` gives the stand-ins that `schema` has for illegal keys.
     """
@@ -85,7 +88,7 @@ class UserTurn:
 
 @dataclass(slots=True)
 class Passage:
-    """Text of the assistant's, after the provider's own blocks that led to it. Either may be missing."""
+    """A stretch of an assistant's turn: its text, after the reasoning blocks that led to it. Either may be missing."""
 
     state: list[Json] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -120,7 +123,7 @@ Turn = UserTurn | AssistantTurn | RecordedTurn
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A whole request, less its spelling.
+    """A request that obeys its target's rules, ready for a wire format to write as JSON.
 
     `unsigned_reply` holds the fields that an assistant message needs when its own state does not give them, and
     `fields` those of the request body that are spelled already. With `lost_marks`, the caller had set cache marks

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from handoff_service.core.budget.profile import Trait
+from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.common.rules import PDF, WEB, Rules
 
 SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand-in for a call that Gemini did not make
@@ -23,5 +23,5 @@ RULES = Rules(
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
     "gemini": {"issues_unnamed_state": True},
-    Trait.NO_CALL_IDS: {"has_call_ids": False, "result_media": False},
+    ModelTrait.NO_CALL_IDS: {"has_call_ids": False, "result_media": False},
 }

@@ -19,8 +19,8 @@ from handoff_service.formats.wire.common.turns import (
 )
 from handoff_service.formats.wire.originals.replay import (
     CACHE_MARKS,
+    RecordedWith,
     Replay,
-    Writer,
     is_client_call,
     join,
     lost_extras,
@@ -34,7 +34,10 @@ _LATER_SYSTEM = "the role of a later system message: it is sent as labelled text
 
 
 class ReplayingBuilder(TurnBuilder):
-    """`fields` gains those of the request body that were recorded. With `lost_marks`, cache marks were not sent."""
+    """A `TurnBuilder` that sends recorded messages exactly as they were, where the target takes them.
+
+    `fields` gains those of the request body that were recorded. With `lost_marks`, cache marks were not sent.
+    """
 
     def __init__(self, rules: Rules, declared: set[str], tools: Sequence[Tool]) -> None:
         super().__init__(rules, declared, tools)
@@ -74,7 +77,7 @@ class ReplayingBuilder(TurnBuilder):
         if made is None or not self._may_follow(step, role, made):
             self._ids.give_back(call.id for call in calls.values())
             return self._portable(step)
-        if rules.takes_repeated_ids and writer >= Writer.UNNAMED:
+        if rules.takes_repeated_ids and writer >= RecordedWith.UNNAMED:
             self._ids.give_back(call.id for call in calls.values())
         self.fields |= made.fields
         last, self._mergeable = self._last(), None
@@ -82,7 +85,11 @@ class ReplayingBuilder(TurnBuilder):
             join(last.messages[-1], made.said.pop(0))
         else:
             self._mergeable = None if calls else step
-        if rules.unsigned_reply and role is Role.ASSISTANT and (calls or writer < Writer.UNNAMED or not step.has_state):
+        if (
+            rules.unsigned_reply
+            and role is Role.ASSISTANT
+            and (calls or writer < RecordedWith.UNNAMED or not step.has_state)
+        ):
             for message in made.said:
                 message |= {key: value for key, value in rules.unsigned_reply.items() if not message.get(key)}
         return self._turns.append(RecordedTurn(role, made.said + made.results, list(calls.values()), step.has_state))
@@ -115,8 +122,8 @@ class ReplayingBuilder(TurnBuilder):
         self.lost_marks = self.lost_marks or not CACHE_MARKS.isdisjoint(lost)
         self.notes += map(extra_note, lost)
 
-    def _takes_later_system(self, writer: Writer) -> bool:
-        return self._rules.takes_later_system or (writer is Writer.TARGET and self._rules.takes_any_order)
+    def _takes_later_system(self, writer: RecordedWith) -> bool:
+        return self._rules.takes_later_system or (writer is RecordedWith.TARGET and self._rules.takes_any_order)
 
     def _calls(self, items: Sequence[Item]) -> dict[int, Call]:
         """The client's calls as the target takes them, by index in `items`."""

@@ -1,7 +1,7 @@
 """Cutting each message that is read into parts, and leaving each with its item as the item's `Original`.
 
 A part is a JSON object. `message` is the template of the message with only that item's blocks, and `as` says where it
-goes: nowhere special if absent, else one of the values of `Place`.
+goes: nowhere special if absent, else one of the values of `Placement`.
 """
 
 import json
@@ -38,7 +38,7 @@ _usual_pair = lru_cache(maxsize=256)(Original.then)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
-class Place(StrEnum):
+class Placement(StrEnum):
     """Where a part goes, if it does not start a message."""
 
     JOINED = "joined"  # into the message that an earlier item started
@@ -69,7 +69,7 @@ def keep(item: Item, original: Original) -> None:
 @lru_cache(maxsize=256)
 def usual(formats: tuple[str, ...], model: str, message_json: str, rank: int | None = None) -> Original:
     """The original of a message that has nothing but its item's content. With a `rank`, it is a result."""
-    placed = {} if rank is None else {"as": Place.RESULT} | ({"rank": rank} if rank else {})
+    placed = {} if rank is None else {"as": Placement.RESULT} | ({"rank": rank} if rank else {})
     return Original(formats, (_encode({"message": json.loads(message_json), **placed}),), model)
 
 
@@ -101,7 +101,7 @@ class Recorder:
             if trace.touches:
                 self._record(message, trace)
             elif len(self.waiting) < _MOST_WAITING and (formats := self.formats_of(message)):
-                self._wait(message, formats, Place.BEFORE, trace)
+                self._wait(message, formats, Placement.BEFORE, trace)
         except (Unfit, Malformed, ValueError):
             self.waiting.clear()
 
@@ -110,12 +110,12 @@ class Recorder:
         part = self._part(Touch(item, False))
         with suppress(Unfit, ValueError):
             part.message = {key: part.cutter.piece(prompt)}
-            keep(item, self._original(part, formats, {"as": Place.BODY}))
+            keep(item, self._original(part, formats, {"as": Placement.BODY}))
 
     def record_fields(self, fields: Record, formats: tuple[str, ...]) -> None:
         """Keep fields of the request body with the next item."""
         try:
-            self._wait(fields, formats, Place.BODY, Trace())
+            self._wait(fields, formats, Placement.BODY, Trace())
         except (Unfit, ValueError):
             self._out.info.skip(f"malformed {next(iter(fields))}")
 
@@ -139,7 +139,7 @@ class Recorder:
             keep(item, original)
         self.results = self.results + len(touches) if touches[-1].is_result else 0
 
-    def _wait(self, message: Record, formats: tuple[str, ...], place: Place, trace: Trace) -> None:
+    def _wait(self, message: Record, formats: tuple[str, ...], place: Placement, trace: Trace) -> None:
         part = self._part(Touch(_NO_ITEM, False))
         part.message = part.cutter.piece(message)
         for name in trace.unknown:
@@ -174,9 +174,9 @@ class Recorder:
         for number, part in enumerate(parts):
             if part.touch.is_result:
                 rank = self.results + number
-                placed: Json = {"as": Place.RESULT} | ({"rank": rank} if rank else {})
+                placed: Json = {"as": Placement.RESULT} | ({"rank": rank} if rank else {})
             else:
-                placed = ({"as": Place.JOINED} if number else {}) | ({"at": part.at} if has_hosted else {})
+                placed = ({"as": Placement.JOINED} if number else {}) | ({"at": part.at} if has_hosted else {})
             originals.append(self._original(part, formats, placed))
         return originals
 

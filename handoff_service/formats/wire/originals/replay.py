@@ -13,7 +13,7 @@ from handoff_service.core.thread.items import Item, Kind, Original
 from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.rules import Mixing, Rules
 from handoff_service.formats.wire.common.turns import Call, Json
-from handoff_service.formats.wire.originals.record import REASONING_KEYS, SERVER_TOOLS, Place
+from handoff_service.formats.wire.originals.record import REASONING_KEYS, SERVER_TOOLS, Placement
 from handoff_service.formats.wire.originals.template import Unfit, fill
 from handoff_service.models.families import UNKNOWN, generation_of
 from handoff_service.models.names import parse_name
@@ -25,7 +25,7 @@ _BROKEN = (Unfit, ValueError, LookupError, TypeError, AttributeError, RecursionE
 """What filling in a template can raise, if its item has changed or an edited export has damaged it."""
 
 
-class Writer(IntEnum):
+class RecordedWith(IntEnum):
     """Who a message was recorded with, as seen from the target."""
 
     OTHER = 0
@@ -47,17 +47,17 @@ class Replay:
     joins: bool = False
 
 
-def writer_of(items: Iterable[Item], rules: Rules) -> Writer:
+def writer_of(items: Iterable[Item], rules: Rules) -> RecordedWith:
     """The least close of the items' writers, and OTHER if any cannot be sent in the target's format."""
-    writer = Writer.TARGET
+    writer = RecordedWith.TARGET
     for item in items:
         if not item.original or rules.format not in item.original.formats:
-            return Writer.OTHER
+            return RecordedWith.OTHER
         writer = min(writer, _writer(item.original.model, rules.model))
     return writer
 
 
-def obeys(step: Recorded, writer: Writer, rules: Rules) -> bool:
+def obeys(step: Recorded, writer: RecordedWith, rules: Rules) -> bool:
     """Whether the target takes these items as they were recorded, whatever comes before them."""
     items = step.items
     if not writer or items[-1].kind is Kind.REASONING:
@@ -65,7 +65,7 @@ def obeys(step: Recorded, writer: Writer, rules: Rules) -> bool:
     if not step.has_state and (rules.state_stands_alone or any(it.kind is Kind.SUMMARY for it in items)):
         return False  # an item's id is refused without its reasoning, and a compaction block without its signature
     extras = (name for it in items if it.original for name in it.original.extras)
-    if writer < Writer.TARGET and not all(_takes_extra(name, writer, rules) for name in extras):
+    if writer < RecordedWith.TARGET and not all(_takes_extra(name, writer, rules) for name in extras):
         return False
     calls = [it for it in items if is_client_call(it)]
     if not rules.takes_blanks and any(it.text.isspace() or (it.call and _is_blank(it)) for it in items):
@@ -124,18 +124,18 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
             part = _parsed(written) if len(written) <= _LONGEST_CACHED else json.loads(written)
             place, message = part.get("as"), fill(part["message"], item, calls.get(number))
             places.add(place)
-            if place == Place.BODY:
+            if place == Placement.BODY:
                 made.fields |= message
-            elif place == Place.RESULT:
+            elif place == Placement.RESULT:
                 results.append((part.get("rank", 0), message))
-            elif place == Place.JOINED and made.said:
+            elif place == Placement.JOINED and made.said:
                 join(made.said[-1], message)
-            elif place != Place.BEFORE or rules.takes_blanks:
-                made.joins |= place == Place.JOINED and item.kind is Kind.USER_MESSAGE
+            elif place != Placement.BEFORE or rules.takes_blanks:
+                made.joins |= place == Placement.JOINED and item.kind is Kind.USER_MESSAGE
                 made.said.append(message)
             if part.get("at") and has_state:
                 order.setdefault(len(made.said) - 1, []).extend(part["at"])
-        if is_client_call(item) and (Place.RESULT not in places or places.isdisjoint((None, Place.JOINED))):
+        if is_client_call(item) and (Placement.RESULT not in places or places.isdisjoint((None, Placement.JOINED))):
             raise Unfit
     for index, at in order.items():
         key = "parts" if "parts" in made.said[index] else "content"
@@ -150,29 +150,29 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
     return made
 
 
-def _takes_extra(name: str, writer: Writer, rules: Rules) -> bool:
+def _takes_extra(name: str, writer: RecordedWith, rules: Rules) -> bool:
     """For a target that is not known to be the writer. Some extras are provider state, and only for their issuer."""
     if name in CACHE_MARKS:
         return name == rules.cache_mark
-    is_presumed = writer is Writer.UNNAMED and rules.issues_unnamed_state
+    is_presumed = writer is RecordedWith.UNNAMED and rules.issues_unnamed_state
     if name == SERVER_TOOLS:
-        return is_presumed or writer is Writer.SAME_FAMILY
+        return is_presumed or writer is RecordedWith.SAME_FAMILY
     return is_presumed or not name.startswith(REASONING_KEYS)
 
 
-def _takes_calls(items: Sequence[Item], calls: Sequence[Item], writer: Writer, rules: Rules) -> bool:
+def _takes_calls(items: Sequence[Item], calls: Sequence[Item], writer: RecordedWith, rules: Rules) -> bool:
     has_ids = [bool(it.call and it.call.call_id) for it in calls]
     if not rules.has_tools or not (all(has_ids) or rules.pairs_by_name):
         return False
-    if writer is Writer.TARGET and (calls[0].state or not rules.unsigned_call or not rules.has_call_ids):
+    if writer is RecordedWith.TARGET and (calls[0].state or not rules.unsigned_call or not rules.has_call_ids):
         return True
-    if any(has_ids) and not rules.has_call_ids and writer < Writer.UNNAMED:
+    if any(has_ids) and not rules.has_call_ids and writer < RecordedWith.UNNAMED:
         return False
     if rules.unsigned_call and rules.has_call_ids and not calls[0].state:
         return False
     if rules.text_with_calls is Mixing.ALWAYS or not any(it.kind is Kind.ASSISTANT_MESSAGE for it in items):
         return True
-    return rules.text_with_calls is Mixing.WHEN_SIGNED and writer >= Writer.UNNAMED
+    return rules.text_with_calls is Mixing.WHEN_SIGNED and writer >= RecordedWith.UNNAMED
 
 
 def _is_blank(item: Item) -> bool:
@@ -187,11 +187,11 @@ def _parsed(written: str) -> Json:
 
 
 @lru_cache(maxsize=256)
-def _writer(recorded_model: str, target_model: str) -> Writer:
+def _writer(recorded_model: str, target_model: str) -> RecordedWith:
     if not recorded_model:
-        return Writer.UNNAMED
+        return RecordedWith.UNNAMED
     theirs, ours = parse_name(recorded_model).base, parse_name(target_model).base
     if theirs == ours:
-        return Writer.TARGET
+        return RecordedWith.TARGET
     family = generation_of(ours).family
-    return Writer.SAME_FAMILY if generation_of(theirs).family == family != UNKNOWN.family else Writer.OTHER
+    return RecordedWith.SAME_FAMILY if generation_of(theirs).family == family != UNKNOWN.family else RecordedWith.OTHER
