@@ -104,6 +104,8 @@ def _record_loader(cls: type) -> _Loader:
     loaders = {name: _loader(hint) for name, hint in field_types(cls).items()}
     required = loaders.keys() - field_defaults(cls).keys()
     optional = {name for name, hint in get_type_hints(cls).items() if get_origin(hint) is types.UnionType}
+    as_given = {(name, hint) for name, hint in field_types(cls).items() if hint in (str, int, bool)}
+    as_given |= {(name, types.NoneType) for name in optional}
 
     def load_record(value: Any) -> Any:
         given = _expect(dict, value)
@@ -111,7 +113,7 @@ def _record_loader(cls: type) -> _Loader:
             raise RecordError(f"has an unknown key {min(unknown)!r} (known: {', '.join(loaders)})")
         if missing := required - given.keys():
             raise RecordError(f"lacks {min(missing)!r}")
-        return cls(**{k: None if v is None and k in optional else _at(k, loaders[k], v) for k, v in given.items()})
+        return cls(**{k: v if (k, type(v)) in as_given else _at(k, loaders[k], v) for k, v in given.items()})
 
     return load_record
 

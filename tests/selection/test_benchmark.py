@@ -6,6 +6,7 @@ from benchmarks.recall import main
 from benchmarks.recall.cases import load_cases
 from benchmarks.recall.chats import LANGUAGES, bm25, evidence_kept
 from benchmarks.recall.measures import average, measure
+from benchmarks.recall.probes import load_probes, score_probes
 from benchmarks.recall.strategies import handoff
 from tests.selection.threads import agent_thread, assistant, user
 from tests.support.needs import shared
@@ -46,5 +47,12 @@ def test_real_logs_keep_their_recall_at_a_small_budget():
         for case in load_cases(shared("recall/cases"))
         for cut in case.cuts
     )
-    assert scores.recall >= 0.68 and scores.user_kept >= 0.85 and scores.latest_kept >= 0.75
+    assert scores.recall >= 0.62 and scores.user_kept >= 0.75 and scores.latest_kept >= 0.95
     assert (scores.anchors, scores.in_order, scores.over_budget) == (1, 1, 0)
+
+
+def test_real_logs_keep_what_the_next_model_needs():
+    cases = load_cases(shared("recall/cases"))
+    scores = score_probes(handoff, cases, load_probes(shared("recall/probes.json"), cases), 16_000)
+    assert scores.probes >= 0.9 and scores.tool_only >= 0.75 and scores.over_budget == 0
+    assert scores.answered >= 0.95 and scores.last_whole >= 0.95

@@ -65,6 +65,11 @@ def test_commands_have_their_last_outcome_and_failures_say_whether_they_later_wo
     ]
 
 
+def test_odd_paths_and_appending():
+    text = record(run("rm -r ././ build/"), run("echo dist >> .gitignore 2> /dev/null"))
+    assert text.startswith("Files changed:\n#3 .gitignore\nFiles deleted") and text.endswith("#2 build/")
+
+
 def test_a_failed_edit_says_when_it_worked():
     edits = (call("Edit", said, file_path="a.py", old_string="a", new_string="b") for said in ("Error: no match", "ok"))
     assert "#2 `edit a.py` → Error: no match (worked at #3)" in record(*edits)

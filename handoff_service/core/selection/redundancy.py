@@ -18,7 +18,7 @@ def superseded(metas: Sequence[ItemMeta], indices: Iterable[int]) -> set[int]:
 
     `indices` come newest first.
     """
-    stale, repeated = set(), set()
+    stale, repeated, change, ok = set(), set(), Kind.FILE_CHANGE, Outcome.OK
     rewritten: dict[str, int] = defaultdict(int)
     for index in indices:
         meta = metas[index]
@@ -26,12 +26,12 @@ def superseded(metas: Sequence[ItemMeta], indices: Iterable[int]) -> set[int]:
         action, files = features.action, features.files
         if not action:
             continue
-        if meta.kind is not Kind.FILE_CHANGE:
+        if meta.kind is not change:
             if action in repeated or (files and rewritten[files[0]] >= meta.chars * _REWRITTEN_SHARE):
                 stale.add(index)
-            if features.outcome == Outcome.OK or not files:
+            if features.outcome == ok or not files:
                 repeated.add(action)
-        elif features.outcome == Outcome.OK:
+        elif features.outcome == ok:
             for file in files:
                 rewritten[file] += meta.chars // len(files)
         else:

@@ -62,8 +62,9 @@ _LAST_SHARE = 1 / 15
 _GAP_CHARS = 50
 
 _HALF_AGE = 10
+"""An item counts half as much once the user has sent this many more messages."""
 _BEARING = 0.5
-_REPLY_LENGTH = 0.5
+# A remark gets a point for each of `_CUES`, and these for following a failure and for being among the last items.
 _AFTER_FAILURE = 2.0
 _JUST_SAID = 2.0
 _FEWEST_SIGNS = 1.3
@@ -280,9 +281,7 @@ class _Relevant:
         def worth(exchange: Exchange) -> float:
             assert exchange.reply is not None
             bearing = scores.get(exchange.asked, 0.0) + scores.get(exchange.reply, 0.0)
-            return (self._freshness(exchange.reply) + _BEARING * bearing) / (
-                self.metas[exchange.reply].chars + 300
-            ) ** _REPLY_LENGTH
+            return (self._freshness(exchange.reply) + _BEARING * bearing) / sqrt(self.metas[exchange.reply].chars + 300)
 
         closed = (it for it in self.exchanges if it.reply is not None and it.reply not in builder.summarised)
         wanted = sorted((it for it in closed if it.reply not in self.unwanted), key=worth, reverse=True)

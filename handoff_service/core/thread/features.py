@@ -130,9 +130,9 @@ OUTDATED = ItemFeatures(0, 0, 0, 0, 0, "", "", "", "", "", "")
 """Stands for features that an earlier release stored. They have to be made again from the item."""
 
 
-def features_of(item: Item, text: str) -> ItemFeatures:
-    """`text` is the item's `shown_text`. Of a long one, only the start and the end are read."""
-    pieces = pieces_of(
+def features_of(item: Item, text: str, pieces: list[bytes] | None = None) -> ItemFeatures:
+    """`text` is the item's `shown_text`, and `pieces` its pieces if known. Of a long one, only the ends are read."""
+    pieces = pieces or pieces_of(
         text if len(text) <= _HEAD_CHARS + _TAIL_CHARS else f"{text[:_HEAD_CHARS]} {text[-_TAIL_CHARS:]}"
     )
     terms = "".join(map(_TERM_SIGNS.__getitem__, pieces))

@@ -8,7 +8,7 @@ spaces between words give each character and each two neighbours. Terms are stor
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from operator import add
 from typing import Any, AnyStr, TypeVar
@@ -71,6 +71,11 @@ def term_hashes(text: str) -> "array[int]":
     for chunk in _chunks(_utf8(text)):
         found.update(*map(PIECE_HASHES.__getitem__, set(chunk.split())))
     return array("I", sorted(found))
+
+
+def hashes_of(pieces: Iterable[bytes]) -> "array[int]":
+    """The distinct terms of a short text's `pieces_of`, sorted."""
+    return array("I", sorted(set(chain.from_iterable(map(PIECE_HASHES.__getitem__, pieces)))))
 
 
 def query_hashes(query: str) -> "array[int]":

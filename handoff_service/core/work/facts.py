@@ -306,7 +306,7 @@ def _shell_changes(command: Command) -> Iterator[tuple[Topic, str]]:
         program, *operands = operands
         if "--cached" in command.arguments:
             return
-    yield from ((Topic.WRITTEN, path) for path in command.targets)
+    yield from ((Topic.WRITTEN if sign == ">" else Topic.CHANGED, path) for sign, path in command.targets)
     if program == "rm":
         yield from ((Topic.DELETED, path) for path in operands)
     elif program in ("touch", "tee"):

@@ -148,7 +148,7 @@ class _Tally:
         namesakes = self._by_name[plain.rpartition("/")[2]]
         is_relative = path[:1] not in "/~" and path[1:2] != ":"
         for other in namesakes[: -_MOST_NAMESAKES - 1 : -1]:
-            if (is_relative and other.endswith(plain)) or (other[0] != "/" and plain.endswith(f"/{other}")):
+            if (is_relative and other.endswith(plain)) or (other[:1] != "/" and plain.endswith(f"/{other}")):
                 break
         else:
             other = plain[1:] if is_relative else plain

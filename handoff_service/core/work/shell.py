@@ -25,14 +25,14 @@ _GIT_OPTIONS = frozenset({"-C", "-c"})
 class Command(NamedTuple):
     """One simple command of a script.
 
-    `folder` is where an earlier `cd` went, `targets` are the files that its output is redirected to, and a `filter`
+    `folder` is where an earlier `cd` went, `targets` are its redirections as `>` or `>>` and a file, and a `filter`
     reads the output of the command before it.
     """
 
     program: str
     arguments: list[str]
     folder: str
-    targets: list[str]
+    targets: list[tuple[str, str]]
     filter: bool
 
     @property
@@ -66,12 +66,12 @@ def without_heredocs(script: str) -> str:
 def commands_of(script: str) -> Iterator[Command]:
     """The simple commands of `script` in order, without `cd`, settings of variables and prefixes such as `sudo`."""
     words: list[str] = []
-    targets: list[str] = []
+    targets: list[tuple[str, str]] = []
     folder, before, previous, left = "", "", "", _MOST_COMMANDS
     for token in [*_TOKEN.findall(without_heredocs(script).replace("\\\n", " ")), ";"]:
         if token not in _ENDS:
             if previous in (">", ">>"):
-                targets.append(_unquoted(token))
+                targets.append((previous, _unquoted(token)))
             elif previous[-1:] == ">" or token[0] == "#" or token[-1] == ">" or token[-3:-1] == ">&":
                 pass
             elif words or not (token in _PREFIXES or _SETTING.match(token)):

@@ -95,7 +95,8 @@ class MetaCache:
 
 async def _renew(tx: Tx, thread_key: int, outdated: dict[int, StoredItemMeta]) -> dict[int, StoredItemMeta]:
     """Work out today's features for items that an earlier release stored, a few megabytes at a time."""
-    rows, metas = await tx.items.rows_at(thread_key, list(outdated)), {}
+    rows = await tx.items.rows_at(thread_key, list(outdated))
+    metas: dict[int, StoredItemMeta] = {}
     while page := within_bytes(rows, _PAGE_BYTES):
         rows = rows[len(page) :]
         items = await tx.items.load(thread_key, [row.position for row in page])
