@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from handoff_service.core.thread.items import Kind
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.work.facts import Outcome
+from handoff_service.core.work.topics import Outcome
 
 _REWRITTEN_SHARE = 0.5
 """After smaller changes than this share of its size, most of a read still holds."""

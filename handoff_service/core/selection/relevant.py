@@ -29,9 +29,9 @@ from handoff_service.core.selection.working_set import take_working_set
 from handoff_service.core.thread.features import Trait
 from handoff_service.core.thread.items import TOOL_KINDS, Kind
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.work.facts import Outcome
 from handoff_service.core.work.record import work_record
 from handoff_service.core.work.text import FRAME_BYTES, line_bytes
+from handoff_service.core.work.topics import Outcome
 
 _LATEST_ITEMS = 6
 _LATEST_ITEM_SHARE = 1 / 15

@@ -15,7 +15,8 @@ from handoff_service.core.errors import invalid
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import TOOL_KINDS, Item, Kind
 from handoff_service.core.thread.terms import PIECE_HASHES, Memo, pieces_of
-from handoff_service.core.work.facts import Topic, answer_text, call_line, read_work
+from handoff_service.core.work.facts import answer_text, call_line, read_work
+from handoff_service.core.work.topics import Topic
 
 NAME_WORDS = 3
 

@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from enum import IntEnum, StrEnum
-from typing import NamedTuple
 from zlib import crc32
 
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import TOOL_KINDS, Item, Kind, Status
 from handoff_service.core.thread.projection import OUTPUT_LABEL
+from handoff_service.core.work.files import (
+    ARGUMENT_CHARS,
+    DELETING,
+    PRINTERS,
+    READING,
+    file_facts,
+    path_argument,
+    tool_words,
+)
 from handoff_service.core.work.outputs import (
     LINE_CHARS,
     error_line,
@@ -19,29 +26,20 @@ from handoff_service.core.work.outputs import (
     users_words,
 )
 from handoff_service.core.work.shell import Command, commands_of, without_heredocs
+from handoff_service.core.work.topics import Fact, Outcome, Topic
 
 _MOST_FACTS = 100
-_PATH_CHARS = 300
-_ARGUMENT_CHARS = 2_000
 _HEADER_CHARS = 600
 
-_PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: ([^\r\n]+)(?:\r?\n\*\*\* Move to: ([^\r\n]+))?", re.MULTILINE)
-_PATH_ARGUMENT = re.compile(r'"(?:file_?[pP]ath|absolute_path|target_file|path|filename)":\s*"((?:[^"\\]|\\.)++)"')
 _SESSION = re.compile(r"(?:running with session ID|running in background with ID:) (\w+)")
 _POLLED_SESSION = re.compile(r'"(?:session|bash|shell|task)_?[iI]d":\s*"?(\w+)')
 _SLOW = re.compile(r"test|build|run|check|lint|install|make|commit|push")
-_TOOL_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_PLAIN_PATH = re.compile(r"(?!/dev/)[^\s$`{}<…]+")
 
 _POLLING_TOOLS = frozenset({"write_stdin", "bashoutput", "taskoutput", "read_bash"})
-_READING = frozenset({"read", "view", "open", "cat"})
-_DELETING = frozenset({"delete", "remove"})
 _BROWSING = frozenset({"grep", "glob", "ls", "todo", "todos", "plan", "think", "toolsearch"})
-_LOOKING = _READING | {"get", "list", "search", "find", "fetch", "lookup", "look", "query", "describe", "show"}
-_WRITING = frozenset({"write", "create"})
+_LOOKING = READING | {"get", "list", "search", "find", "fetch", "lookup", "look", "query", "describe", "show"}
 
-_PRINTERS = frozenset({"cat", "nl", "head", "tail", "sed", "less", "bat"})
-_MINOR_PROGRAMS = _PRINTERS | frozenset(
+_MINOR_PROGRAMS = PRINTERS | frozenset(
     [
         "ls",
         "find",
@@ -137,45 +135,6 @@ _NAMING_GIT = frozenset({"branch", "tag", "stash", "worktree"})
 _PULL_REQUESTS = ("gh pr create", "gh pr merge", "gh pr close", "gh pr ready", "glab mr")
 
 
-class Outcome(IntEnum):
-    """How a call ended. `OK` means that no error showed. The numbers are stored."""
-
-    OK = 0
-    FAILED = 1
-    REFUSED = 2
-    UNFINISHED = 3
-
-
-class Topic(StrEnum):
-    """What a fact is about. The letters are stored."""
-
-    CREATED = "c"
-    WRITTEN = "w"
-    """A whole file was written, and the call does not say whether it existed."""
-    CHANGED = "e"
-    DELETED = "d"
-    READ = "r"
-    RUN = "x"
-    """A program that does more than look at or move files."""
-    COMMIT = "g"
-    BRANCH = "b"
-    """Any other step in version control, such as a new branch, a push or a pull request."""
-    LOOKUP = "l"
-    ACTION = "a"
-    """A call of any other tool that may have changed something."""
-    STARTED = "s"
-    """A command that may still run, and whose result then comes to a `POLL`."""
-    POLL = "p"
-    ERROR = "!"
-
-
-class Fact(NamedTuple):
-    """`key` is one line: a path, an error, a session's id, or a call's name, a tab and a hash of its arguments."""
-
-    topic: Topic
-    key: str
-
-
 def read_work(item: Item) -> tuple[Outcome, list[Fact]]:
     """How the item's call ended, and its facts. A call that did not succeed changed no file."""
     if item.kind is Kind.ERROR:
@@ -186,7 +145,7 @@ def read_work(item: Item) -> tuple[Outcome, list[Fact]]:
     facts = list(_call_facts(item, commands))
     outcome = _outcome(item, facts, any(command.filter for command in commands) or "||" in item.command)
     if outcome is Outcome.OK:
-        facts += _file_facts(item, commands)
+        facts += file_facts(item, commands)
     elif outcome is Outcome.FAILED:
         facts.insert(0, Fact(Topic.ERROR, error_line(item.output or item.text)))
     return outcome, facts[:_MOST_FACTS]
@@ -198,7 +157,7 @@ def call_line(item: Item) -> str:
         return one_line(without_heredocs(item.command).strip().replace("\\\n", "").replace("\n", " ⏎ "), LINE_CHARS)
     if item.paths:
         return one_line(f"edit {' '.join(item.paths[:_MOST_FACTS])}", LINE_CHARS)
-    return one_line(f"{item.call.name} {item.call.arguments[:_ARGUMENT_CHARS]}" if item.call else item.text, LINE_CHARS)
+    return one_line(f"{item.call.name} {item.call.arguments[:ARGUMENT_CHARS]}" if item.call else item.text, LINE_CHARS)
 
 
 def answer_text(item: Item) -> str:
@@ -238,13 +197,13 @@ def _call_facts(item: Item, commands: list[Command]) -> Iterator[Fact]:
             yield Fact(Topic.STARTED, session[1] if session else "")
     elif item.kind is Kind.TOOL_CALL and item.call and item.call.name:
         name, arguments = item.call.name, item.call.arguments
-        words = _words(name)
+        words = tool_words(name)
         if name.lower() in _POLLING_TOOLS:
-            session = _POLLED_SESSION.search(arguments, 0, _ARGUMENT_CHARS)
+            session = _POLLED_SESSION.search(arguments, 0, ARGUMENT_CHARS)
             is_silent = not item.output or item.output.rstrip().endswith("Output:")
             if not is_silent or "exited with code" in item.output:
                 yield Fact(Topic.POLL, session[1] if session else "")
-        elif not (words & _BROWSING or (words & (_READING | _DELETING) and _path_argument(item))):
+        elif not (words & _BROWSING or (words & (READING | DELETING) and path_argument(item))):
             yield Fact(Topic.LOOKUP if words & _LOOKING else Topic.ACTION, _key(name, arguments))
 
 
@@ -262,84 +221,6 @@ def _topic_of(command: Command) -> Topic | None:
         lists = rest[:1] in ([], ["list"]) or {"--list", "--contains", "--merged"} & {*command.arguments}
         return None if lists and (rest or step != "stash") else Topic.BRANCH
     return None if step in _MINOR_GIT else Topic.RUN
-
-
-def _file_facts(item: Item, commands: list[Command]) -> Iterator[Fact]:
-    if item.kind is Kind.FILE_CHANGE:
-        yield from (_file(topic, path) for topic, path in _changes(item))
-    elif item.kind is Kind.TOOL_CALL and item.call and (path := _path_argument(item)):
-        words = _words(item.call.name)
-        if words & (_READING | _DELETING):
-            yield _file(Topic.DELETED if words & _DELETING else Topic.READ, path)
-    for command in commands:
-        yield from (
-            _file(topic, command.path(word)) for topic, word in _shell_changes(command) if _PLAIN_PATH.fullmatch(word)
-        )
-    if "*** Begin Patch" in item.command:
-        yield from (_file(topic, path) for topic, path in _patched(item.command))
-
-
-def _changes(item: Item) -> list[tuple[Topic, str]]:
-    if item.change.startswith("*** ") and (patched := list(_patched(item.change))):
-        return patched
-    topic = Topic.CHANGED
-    if item.output.startswith(("File created", "Successfully created")) or "--- /dev/null" in item.change[:_PATH_CHARS]:
-        topic = Topic.CREATED
-    elif "+++ /dev/null" in item.change[: 2 * _PATH_CHARS]:
-        topic = Topic.DELETED
-    elif item.call and _words(item.call.name) & _WRITING and not item.output.startswith("The file "):
-        topic = Topic.WRITTEN
-    return [(topic if len(item.paths) == 1 else Topic.CHANGED, path) for path in item.paths]
-
-
-def _patched(patch: str) -> Iterator[tuple[Topic, str]]:
-    for verb, path, moved_to in _PATCHED.findall(patch):
-        if moved_to:
-            yield from ((Topic.DELETED, path), (Topic.CREATED, moved_to))
-        else:
-            yield {"Add": Topic.CREATED, "Update": Topic.CHANGED, "Delete": Topic.DELETED}[verb], path
-
-
-def _shell_changes(command: Command) -> Iterator[tuple[Topic, str]]:
-    program, operands = command.program, command.operands
-    if program == "git" and operands:
-        program, *operands = operands
-        if "--cached" in command.arguments:
-            return
-    yield from ((Topic.WRITTEN if sign == ">" else Topic.CHANGED, path) for sign, path in command.targets)
-    if program == "rm":
-        yield from ((Topic.DELETED, path) for path in operands)
-    elif program in ("touch", "tee"):
-        yield from ((Topic.WRITTEN, path) for path in operands)
-    elif program in ("mv", "cp") and operands:
-        *sources, target = operands
-        into_folder = target.endswith(("/", ".")) or len(sources) > 1
-        for source in sources:
-            if program == "mv":
-                yield Topic.DELETED, source
-            yield Topic.WRITTEN, f"{target.rstrip('/')}/{source.rpartition('/')[2]}" if into_folder else target
-    elif program == "sed" and any(word.startswith("-i") for word in command.arguments):
-        yield from ((Topic.CHANGED, path) for path in [word for word in operands if word][1:] if _has_suffix(path))
-    elif program in _PRINTERS and operands and _has_suffix(operands[-1]):
-        yield Topic.READ, operands[-1]
-
-
-def _has_suffix(path: str) -> bool:
-    _, dot, suffix = path.rpartition(".")
-    return bool(dot) and suffix.isalnum()
-
-
-def _path_argument(item: Item) -> str:
-    found = _PATH_ARGUMENT.search(item.call.arguments, 0, _ARGUMENT_CHARS) if item.call else None
-    return found[1].replace("\\\\", "\\") if found else ""
-
-
-def _words(tool_name: str) -> set[str]:
-    return {tool_name.lower(), *map(str.lower, _TOOL_WORD.findall(tool_name))}
-
-
-def _file(topic: Topic, path: str) -> Fact:
-    return Fact(topic, one_line(path, _PATH_CHARS))
 
 
 def _key(name: str, arguments: str) -> str:

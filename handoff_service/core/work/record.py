@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from handoff_service.core.thread.items import Kind
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.work.facts import Outcome, Topic
+from handoff_service.core.work.topics import Outcome, Topic
 
 _FILE_TOPICS = frozenset({Topic.CREATED, Topic.WRITTEN, Topic.CHANGED, Topic.DELETED, Topic.READ})
 _CALL_TOPICS = frozenset({Topic.RUN, Topic.LOOKUP, Topic.ACTION, Topic.BRANCH})

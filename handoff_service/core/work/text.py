@@ -8,10 +8,11 @@ from itertools import groupby
 from handoff_service.core.text import one_line, printable
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.projection import reference, span
-from handoff_service.core.work.facts import Outcome, call_line, read_work
+from handoff_service.core.work.facts import call_line, read_work
 from handoff_service.core.work.outputs import LINE_CHARS, error_line, result_line
 from handoff_service.core.work.record import RecordLine, Section, WorkRecord
 from handoff_service.core.work.shell import commands_of
+from handoff_service.core.work.topics import Outcome
 
 RECORD_ID = "work"
 """What `thread_read` takes as an item's id to return the whole record."""
