@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from handoff_service import hand_off
+from handoff_service import fit, hand_off
 from tests.selection.test_exchanges import DETAIL, PLAN, turns
 from tests.selection.threads import assistant, call, user
 
@@ -56,3 +56,9 @@ async def test_rows_with_the_features_of_an_earlier_release_give_the_same_handof
     for (key,) in keys:
         api.service.forget(key)
     assert await prepared(api, thread) == payload
+
+
+def test_a_context_gets_exchanges_and_the_record_where_it_has_no_summary():
+    history = [*HISTORY, *turns(40), *user("Next")]
+    text = json.dumps(fit(history, model="gpt-4o", to="openai-chat", context_window=32_000).payload)
+    assert "(opening only)" in text and "Files created:\\n#4 src/queue.py" in text
