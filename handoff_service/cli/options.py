@@ -70,6 +70,11 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--read-tools", action="store_true", help="add thread_read and thread_search to them")
     parser.add_argument("--cache-marks", action="store_true", help="ask Claude or Nova to cache the request")
     parser.add_argument("--omit-attachments", action="store_true", help="only name the history's images and documents")
+    add_redact(parser)
+
+
+def add_redact(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--redact", action="store_true", help="hide keys, tokens and passwords")
 
 
 def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
@@ -83,6 +88,7 @@ def target_of(arguments: argparse.Namespace) -> handoff_pb2.Target:
         include_read_tools=arguments.read_tools,
         cache_marks=arguments.cache_marks,
         omit_attachments=arguments.omit_attachments,
+        redact=arguments.redact,
     )
 
 

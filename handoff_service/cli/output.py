@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from handoff_service.core.text import printable, well_formed
 from handoff_service.rpc.codec import enum_names
+from handoff_service.v1.handoff_pb2 import Redaction
 
 _JSON_FIELDS = ("payload", "history")
 _BAR_WIDTH = 30
@@ -70,3 +71,8 @@ class ProgressLine:
     def close(self) -> None:
         if self._shown:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def hidden_line(redaction: Redaction) -> str:
+    kinds = f" ({', '.join(redaction.kinds)})" if redaction.kinds else ""
+    return f"hid {redaction.count:,} {'secret' if redaction.count == 1 else 'secrets'}{kinds}"

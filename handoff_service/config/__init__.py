@@ -14,6 +14,7 @@ from platformdirs import user_config_path, user_data_path
 
 from handoff_service.config.context import ContextSettings
 from handoff_service.config.knowledge import KnowledgeSettings
+from handoff_service.config.redaction import RedactionSettings
 from handoff_service.config.server import LogLevel, MetricsSettings, TlsSettings
 from handoff_service.config.summaries import SummarySettings
 from handoff_service.core.budget.profile import TEMPLATES, ModelOverride
@@ -49,6 +50,7 @@ class Settings:
     context: ContextSettings = field(default_factory=ContextSettings)
     summaries: SummarySettings = field(default_factory=SummarySettings)
     knowledge: KnowledgeSettings = field(default_factory=KnowledgeSettings)
+    redaction: RedactionSettings = field(default_factory=RedactionSettings)
 
     def __post_init__(self) -> None:
         if "\0" in self.db:

@@ -38,6 +38,7 @@ from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, read_history, read_target
 from handoff_service.library.read_back import ReadBack
 from handoff_service.library.recent import MeasuredHistory, history_key, recall, remember
+from handoff_service.library.redaction import RedactedHistory, RedactionRules, redacted, scanner_of
 from handoff_service.library.spill import Spill
 from handoff_service.usecases.common.counts import RememberedCounts
 from handoff_service.usecases.common.target import Target, log_warnings
@@ -50,8 +51,8 @@ _SURELY_OVER = 1.5
 class FittedContext(ReadBack):
     """What `fit` returns.
 
-    `payload` goes into the target's request. `changed` is False if the history fitted as it was. `omitted` lists the
-    references of the items that were left out or shortened.
+    `payload` goes into the target's request. `changed` is False if the history fitted as it was, with nothing
+    hidden. `omitted` lists the references of the items that were left out or shortened.
     """
 
     payload: dict[str, Any]
@@ -82,6 +83,7 @@ def fit(
     read_tools: bool = False,
     cache_marks: bool = False,
     omit_attachments: bool = False,
+    redact: bool | RedactionRules = False,
 ) -> FittedContext:
     """The next request of a conversation, within the window of `model` and in the format `to`.
 
@@ -89,7 +91,8 @@ def fit(
     A longer one is shortened at its start, in a way that stays the same from turn to turn until the next cut. With
     `read_tools`, a shortened request offers `thread_read` and `thread_search`, whose calls the result's `answer` takes.
     With `cache_marks`, a model that caches only on request is asked to. With `omit_attachments`, only the new
-    turn's images and documents are sent. Raises `HandoffError`.
+    turn's images and documents are sent. With `redact`, secrets are hidden in all that is sent or read back, even in a
+    history that fits. Raises `HandoffError`.
     """
     check_counts(context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
@@ -98,6 +101,8 @@ def fit(
     items += _added_turn(items, well_formed(user_text or ""))
     given = Target(model, to, template=template, cache_marks=cache_marks, omit_attachments=omit_attachments)
     target = read_target(given, tool_definitions, info.tools, tokenizer)
+    safe = redacted(RedactedHistory(items, "", target.tools), scanner_of(redact), spill)
+    items, target = safe.items, replace(target, tools=safe.tools)
     options = ContextOptions(ContextSettings().trigger_share, context_window or 0, None, max_output_tokens or 0)
     key = history_key(items, model, to, template, tokenizer, options, target.tools, read_tools, omit_attachments)
     measured = recall(key, items)
@@ -114,7 +119,8 @@ def fit(
         if planned is None:
             if read_tools:
                 offered = read_target(replace(given, include_read_tools=True), tool_definitions, info.tools, tokenizer)
-                fitting.target = replace(offered, counter=target.counter)
+                tools = (*target.tools, *offered.tools[len(target.tools) :])
+                fitting.target = replace(offered, counter=target.counter, tools=tools)
             inputs, planned = fitting.shortened()
         remember(key, replace(fitting.history, counts=counts.used))
     if hashes := unloaded_hashes(planned.request.conversation.steps):
@@ -124,10 +130,11 @@ def fit(
     positions = sorted(left_out.union(planned.request.shortened))
     return FittedContext(
         payload=planned.request.payload,
-        changed=bool(cut.layer),
+        changed=bool(cut.layer or (safe.redaction and safe.redaction.count)),
         omitted=tuple(reference(n) for n in positions if items[n - 1].kind not in PRIVATE_KINDS),
         warnings=(*log_warnings(info), *warnings_of(inputs, cut), *planned.request.warnings),
-        not_carried=not_carried_by(inputs, planned),
+        not_carried=(*not_carried_by(inputs, planned), *safe.not_carried),
+        redaction=safe.redaction,
         _planned=planned,
         _inputs=inputs,
         _count=lambda: bounds.report(estimate if is_counted else fitting.whole_tokens(), cut.layer),

@@ -22,6 +22,7 @@ from handoff_service.core.thread.meta import LiveItemMeta, split_instructions
 from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, choice, read_history, read_target
 from handoff_service.library.read_back import ReadBack
+from handoff_service.library.redaction import RedactedHistory, RedactionRules, redacted, scanner_of
 from handoff_service.library.spill import Spill
 from handoff_service.models.tokens import count_tokens
 from handoff_service.usecases.common.target import (
@@ -64,13 +65,15 @@ def hand_off(
     tokenizer: str | os.PathLike[str] | None = None,
     cache_marks: bool = False,
     omit_attachments: bool = False,
+    redact: bool | RedactionRules = False,
 ) -> Handoff:
     """Fit `history` (a message list, a request body or the path of a log) to `model`, in the format `to`.
 
     Without `user_text`, a user message that ends the history is the new turn, and otherwise the target is asked to
     carry on. A `token_cap` of None sends all that fits. With `tools="native"`, a request body's own tool definitions
     serve unless `tool_definitions` is given. With `cache_marks`, a model that caches only on request is asked to.
-    With `omit_attachments`, only the new turn's images and documents are sent. Raises `HandoffError`.
+    With `omit_attachments`, only the new turn's images and documents are sent. With `redact`, secrets are hidden
+    in all that is sent or read back. Raises `HandoffError`.
     """
     check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
@@ -80,11 +83,13 @@ def hand_off(
     items = [found.item for found in Unnester().all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()
     resolved = read_target(target, tool_definitions, own_tools, tokenizer, choice(Accounting, accounting, "accounting"))
+    safe = redacted(RedactedHistory(items, well_formed(user_text or ""), resolved.tools), scanner_of(redact), spill)
+    items, resolved = safe.items, replace(resolved, tools=safe.tools)
 
     system, metas = split_instructions([LiveItemMeta(item, n, count_tokens) for n, item in enumerate(items, 1)])
     position = unanswered_request(metas)
     unanswered = replace(items[position - 1], position=position) if position else None
-    turn = new_turn(well_formed(user_text or ""), (), unanswered, len(items))
+    turn = new_turn(safe.user_text, (), unanswered, len(items))
     if turn and turn.position == position:
         metas.pop()
     inputs = HandoffInput(
@@ -110,6 +115,7 @@ def hand_off(
         budget=done.budget,
         warnings=(*log_warnings(info), *done.warnings),
         not_carried=done.not_carried,
+        redaction=safe.redaction,
         _items=items,
         _target=resolved,
         _window=done.budget.window,

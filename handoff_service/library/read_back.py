@@ -11,15 +11,20 @@ from handoff_service.core.read.slices import position_in, slice_of
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item
 from handoff_service.core.thread.projection import describe
+from handoff_service.core.thread.redact import Redaction
 from handoff_service.core.work.text import RECORD_ID
 from handoff_service.library.arguments import THREAD_ID, check_counts
 
 
 @dataclass(frozen=True)
 class ReadBack:
-    """The part of a result that gives the history back. `omitted` lists the items that were not sent whole."""
+    """The part of a result that gives the history back. `omitted` lists the items that were not sent whole.
+
+    `redaction` says what was hidden, and is None unless that was asked for.
+    """
 
     omitted: tuple[str, ...] = field(repr=False)
+    redaction: Redaction | None = field(default=None, kw_only=True)
     _items: Sequence[Item] = field(repr=False, compare=False)
     _target: ResolvedTarget = field(repr=False, compare=False)
     _window: int = field(repr=False, compare=False)

@@ -1,1 +1,1 @@
-"""Finding secrets in text: the rules, and the scanner that applies them."""
+"""Keeping secrets from a model: the rules, the scanner that applies them, and putting stand-ins in their place."""

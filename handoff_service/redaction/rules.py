@@ -23,7 +23,7 @@ class Rule:
     unless: str = ""
 
 
-_GIVEN = r"""["']?[ \t]*(?::=|=>|=|:)[ \t]*"""
+_GIVEN = r"""(?: {0,7}["'])?[ \t]*(?::=|=>|=|:)[ \t]*"""
 _STRONG_NAMES = r"(?:api|access|secret|private|signing|encryption|master|license|account)[_.-]?key|secret|credentials?"
 _PASSWORD = r"(?:pass(?:word|wd|phrase)|_pwd|_pass)"
 _CODE = r"^[A-Za-z_$][\w$]*(?:[.(\[]|->|::)[A-Za-z_$.()\[\]]*$|^[^0-9]{0,23}$"
@@ -32,6 +32,12 @@ _STOCK_PASSWORD = r"(?i)^(?:pass(?:word)?|secret|pwd?|test|user|string|changeme|
 _GENERAL = (
     Rule("anthropic-token", r"\b(sk-ant-[a-z]{2,8}\d\d-[\w-]{20,})", ("sk-ant-",), least_entropy=3.5),
     Rule("api-key", r"\b(sk-[\w-]{30,})", ("sk-",), least_entropy=3.5, not_words=True),
+    Rule("google-oauth-token", r"\b(ya29\.[\w.-]{30,}[\w-]|1//0[\w-]{40,})", ("ya29.", "1//0"), least_entropy=3.5),
+    Rule("google-client-secret", r"\b(GOCSPX-[\w-]{28})", ("gocspx-",), least_entropy=3.5),
+    Rule("webhook-secret", r"\b(whsec_[A-Za-z0-9+/]{24,}=*)", ("whsec_",), least_entropy=3.5),
+    Rule("telegram-bot-token", r"(?:\b|bot)(\d{8,10}:AA[\w-]{33})", (":aa",), least_entropy=3.5),
+    Rule("discord-webhook", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{40,})", ("/webhooks/",), least_entropy=3.5),
+    Rule("handoff-key", r"\b(h(?:k|rt)_[\w-]{43})", ("hk_", "hrt_"), least_entropy=3.5, not_words=True),
     Rule(
         "private-key",  # one that was cut short, as by `head`
         r"-----BEGIN[ A-Z0-9]{0,40}PRIVATE KEY(?: BLOCK)?-----(?:[\s\d→]{1,12}[A-Za-z0-9+/=]{40,})+",
@@ -50,7 +56,8 @@ _GENERAL = (
     Rule(
         "password",  # in an environment file or a connection string, or quoted
         rf"""(?:[A-Z_]*(?:PASS(?:WORD|WD|PHRASE)|_PWD|_PASS)|(?:[;?&]|--)(?i:password|pwd))=([^\s"'`;&]{{6,200}})"""
-        rf"""|(?i:{_PASSWORD}){_GIVEN}(?:"([^\s"]{{6,200}})"|'([^\s']{{6,200}})')""",
+        rf"""|(?i:{_PASSWORD}){_GIVEN}(?:"([^\s"]{{6,200}}) {{0,7}}"|'([^\s']{{6,200}})')"""
+        r"""|PASS(?:WORD|PHRASE)=(?:"([^"\n$]{6,200})"|'([^'\n]{6,200})')""",
         ("pass", "pwd"),
         unless=_STOCK_PASSWORD,
     ),
@@ -59,6 +66,27 @@ _GENERAL = (
         rf"""(?i){_PASSWORD}(?:{_GIVEN}|[ ]is:?[ ])[`"']?([^\s"'`;,]{{7,200}}[^\s"'`;,.)])""",
         ("pass", "pwd"),
         unless=rf"{_CODE}|^[^0-9]*$",
+    ),
+    Rule(
+        "password",  # after an option, in SQL, in XML or in a .netrc
+        r"""(?:--pass(?:word)? +|\b(?:mysql\w*|mariadb|sshpass)\b[^\n|;&]{0,200} -p ?|\blogin +\S+\s+password +"""
+        r"""|curl\b[^\n]{0,200} (?:-u|--user) +["']?[^\s:]{1,64}:)["']?([^\s"'`;-][^\s"'`;]{5,200})"""
+        r"""|(?i:identified by|(?:with|encrypted) password) +'([^'\n]{6,200})'|<(?i:password)>([^<\s]{6,200})</""",
+        ("pass", "mysql", "mariadb", "identified by", "curl"),
+        unless=rf"{_STOCK_PASSWORD}|^[a-z]*$",
+    ),
+    Rule(
+        "secret",  # in an environment file, where any character may be part of it
+        r"""(?:SECRET|SECRET_KEY|API_?KEY|ACCESS_KEY)(?:=([^\s"'`;]{12,500})| ?= ?["']([^\s"']{12,500}) {0,7}["'])""",
+        ("secret", "key"),
+        least_entropy=3.0,
+        unless=r"^[A-Z_]*$|^[A-Za-z_.]*[(\[]|^[a-z]+\.[\w.]*,?$",
+    ),
+    Rule(
+        "cookie",
+        r"(?i)\bcookie:[^\n]{0,500}?\b(?:session|sid|auth|token)[\w.-]{0,20}=([\w.%+/-]{20,}=*)",
+        ("cookie:",),
+        least_entropy=3.0,
     ),
     Rule(
         "secret",

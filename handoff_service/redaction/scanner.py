@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from math import log2
 from typing import Any
@@ -16,7 +16,10 @@ from handoff_service.redaction.rules import Rule, default_rules
 
 _WORDY_CHARS_PER_TOKEN = 2.6
 _LEAST_CONTEXT_BYTES = 4
-_ESCAPE = re.compile(rb"\\[nrt]|\\(?=[\"'])")
+_MOST_REMEMBERED = 100_000
+_ENDING_BYTES = 8
+_AUTOMATON_BYTES = 256 << 20
+_ESCAPE = re.compile(rb"\\[nrt]|\\{1,7}(?=[\"'])")
 _HASH_OR_ID = re.compile(r"[0-9a-fA-F]+|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _PLACEHOLDER = re.compile(
     r"\$\{.*|\$\(.*|\$[A-Za-z_]+\d?|[<{\[].*[>}\]]|%\w+%|%\(?\w*\)?[sdv]|(.)\1*|/(?:home|Users|etc|opt|tmp|usr|var|run)/.*"
@@ -25,16 +28,22 @@ _PLACEHOLDER = re.compile(
 
 
 class Scanner:
-    """Finds secrets by the default rules and a user's own `patterns`, apart from those that match an `exception`."""
+    """Finds secrets by the default rules and a user's own `patterns`, apart from those that match an `exception`.
+
+    It remembers the hashes of texts that held none, since a conversation's next request repeats nearly all of them.
+    """
 
     def __init__(self, patterns: Sequence[str] = (), exceptions: Sequence[str] = ()) -> None:
         self._own = [Rule("custom", pattern) for pattern in patterns]
         self._exceptions = list(map(_compiled, exceptions))
+        self._clean: set[int] = set()
         for pattern in patterns:
             _compiled(pattern)
 
     def __call__(self, text: str) -> list[Secret]:
         """Each secret in `text`, with the span of characters that it takes. They may overlap."""
+        if hash(text) in self._clean:
+            return []
         data = text.encode(errors="replace")
         # In JSON that a tool printed, an escaped line break would otherwise join the word after it.
         plain = _ESCAPE.sub(lambda match: b" " * len(match[0]), data) if b"\\" in data else data
@@ -45,7 +54,38 @@ class Scanner:
             for start, end in _spans(rule, plain if rule.keywords else data):
                 if not any(exception.search(data[start:end]) for exception in self._exceptions):
                     spans.setdefault((start, end), rule.kind)
+        if not spans:
+            if len(self._clean) > _MOST_REMEMBERED:
+                self._clean.clear()
+            self._clean.add(hash(text))
         return _in_characters(spans, data, text)
+
+
+class KnownSecrets:
+    """Secrets that were found before, as `kinds` by value. Called on a text, it finds them there in one pass."""
+
+    def __init__(self, kinds: Mapping[str, str]) -> None:
+        self.kinds = kinds
+        self._by_ending: dict[bytes, list[tuple[bytes, str]]] = {}  # keys of one kind start alike, but end differently
+        for value, kind in kinds.items():
+            data = value.encode(errors="replace")
+            self._by_ending.setdefault(data[-_ENDING_BYTES:], []).append((data, kind))
+        options = _options()
+        options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, _AUTOMATON_BYTES
+        endings = "|".join("".join(f"\\x{byte:02x}" for byte in ending) for ending in self._by_ending)
+        self._endings = re2.compile(endings.encode(), options) if kinds else None
+        re2.purge()  # its cache would keep these parts of secrets after their thread is deleted
+
+    def __call__(self, text: str) -> list[Secret]:
+        if not self._endings:
+            return []
+        data, spans, start = text.encode(errors="replace"), {}, 0
+        while match := self._endings.search(data, start):
+            start, end = match.start() + 1, match.end()
+            for value, kind in self._by_ending[match[0]]:
+                if data.endswith(value, 0, end):
+                    spans[end - len(value), end] = kind
+        return _in_characters(spans, data, text) if spans else []
 
 
 @lru_cache(maxsize=16)

@@ -10,7 +10,10 @@ from handoff_service.store.database import Connection
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """An API key, or with a `thread_id` a read token for that thread, whose `issuer` is the key that asked."""
+    """An API key, or with a `thread_id` a read token for that thread, whose `issuer` is the key that asked.
+
+    A token that came with a redacted handoff has `redact`.
+    """
 
     key_id: str
     tenant: str
@@ -20,6 +23,7 @@ class Key:
     create_time: datetime | None = None
     expire_time: datetime | None = None
     issuer: str = ""
+    redact: bool = False
 
 
 class Keys:

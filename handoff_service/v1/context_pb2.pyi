@@ -220,6 +220,7 @@ class PrepareContextResponse(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     NOT_CARRIED_FIELD_NUMBER: _builtins.int
+    REDACTION_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     context_id: _builtins.str
     """Opaque. Give it to ReportUsage or ReportOverflow."""
@@ -251,6 +252,10 @@ class PrepareContextResponse(_message.Message):
     def not_carried(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What this target cannot take."""
 
+    @_builtins.property
+    def redaction(self) -> _handoff_pb2.Redaction:
+        """Only if the context was redacted."""
+
     def __init__(
         self,
         *,
@@ -267,10 +272,11 @@ class PrepareContextResponse(_message.Message):
         checkpoint_id: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         not_carried: _abc.Iterable[_builtins.str] | None = ...,
+        redaction: _handoff_pb2.Redaction | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "redaction", b"redaction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checkpoint_id", b"checkpoint_id", "compacted", b"compacted", "context_id", b"context_id", "layer", b"layer", "not_carried", b"not_carried", "omitted", b"omitted", "payload", b"payload", "shortened", b"shortened", "summary_ids", b"summary_ids", "tail_position", b"tail_position", "thread_id", b"thread_id", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checkpoint_id", b"checkpoint_id", "compacted", b"compacted", "context_id", b"context_id", "layer", b"layer", "not_carried", b"not_carried", "omitted", b"omitted", "payload", b"payload", "redaction", b"redaction", "shortened", b"shortened", "summary_ids", b"summary_ids", "tail_position", b"tail_position", "thread_id", b"thread_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,31 +26,31 @@ from handoff_service.v1 import handoff_pb2 as handoff__service_dot_v1_dot_handof
 from handoff_service.v1 import model_pb2 as handoff__service_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhandoff_service/v1/read.proto\x12\nhandoff.v1\x1a handoff_service/v1/handoff.proto\x1a\x1ehandoff_service/v1/model.proto\"\xc2\x01\n\x11ThreadReadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x13\n\x0btext_offset\x18\x03 \x01(\x05\x12\x1a\n\x12max_chars_per_item\x18\x04 \x01(\x05\x12\x1e\n\x04view\x18\x05 \x01(\x0e\x32\x10.handoff.v1.View\x12\x16\n\x0e\x61\x66ter_position\x18\x06 \x01(\x05\x12\x11\n\tfrom_tail\x18\x07 \x01(\x08\x12\r\n\x05limit\x18\x08 \x01(\x05\"\xd7\x02\n\tItemSlice\x12\x0f\n\x07item_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x05\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.handoff.v1.ItemKind\x12&\n\x06status\x18\x04 \x01(\x0e\x32\x16.handoff.v1.ItemStatus\x12\x1e\n\x04role\x18\x05 \x01(\x0e\x32\x10.handoff.v1.Role\x12\x0e\n\x06run_id\x18\x06 \x01(\t\x12\x1a\n\x12provider_thread_id\x18\x07 \x01(\t\x12\x0c\n\x04text\x18\x08 \x01(\t\x12\x13\n\x0btext_offset\x18\t \x01(\x05\x12\x1d\n\x10next_text_offset\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0btotal_chars\x18\x0b \x01(\x05\x12\x0e\n\x06pruned\x18\x0c \x01(\x08\x12\x13\n\x0b\x61ttachments\x18\r \x03(\tB\x13\n\x11_next_text_offset\"\xa6\x01\n\x12ThreadReadResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.handoff.v1.ItemSlice\x12\x1d\n\x04runs\x18\x03 \x03(\x0b\x32\x0f.handoff.v1.Run\x12 \n\x13next_after_position\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x16\n\x14_next_after_position\"\xf0\x01\n\x13ThreadSearchRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12#\n\x05kinds\x18\x03 \x03(\x0e\x32\x14.handoff.v1.ItemKind\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.handoff.v1.Role\x12\r\n\x05limit\x18\x05 \x01(\x05\x12\x15\n\rwhole_project\x18\x06 \x01(\x08\x12\r\n\x05\x65xact\x18\x07 \x01(\x08\x12\x14\n\x0cnewest_first\x18\x08 \x01(\x08\x12\x10\n\x08\x64istinct\x18\t \x01(\x08\x12\x15\n\rsnippet_chars\x18\n \x01(\x05\"\x83\x02\n\x03Hit\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x05\x12\"\n\x04kind\x18\x04 \x01(\x0e\x32\x14.handoff.v1.ItemKind\x12\x1e\n\x04role\x18\x05 \x01(\x0e\x32\x10.handoff.v1.Role\x12\x0f\n\x07snippet\x18\x06 \x01(\t\x12\x13\n\x0btext_offset\x18\x07 \x01(\x05\x12%\n\x06source\x18\x08 \x01(\x0e\x32\x15.handoff.v1.HitSource\x12\x0f\n\x07matched\x18\t \x03(\t\x12\x0f\n\x07similar\x18\n \x03(\x05\x12\x13\n\x0btotal_chars\x18\x0b \x01(\x05\"I\n\x14ThreadSearchResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x1e\n\x05items\x18\x02 \x03(\x0b\x32\x0f.handoff.v1.Hit\"\x89\x01\n\x15\x41nswerToolCallRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x14.handoff.v1.ToolCall\x12\"\n\x06target\x18\x03 \x01(\x0b\x32\x12.handoff.v1.Target\x12\x15\n\rwhole_project\x18\x04 \x01(\x08\"v\n\x16\x41nswerToolCallResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\x12+\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x16.handoff.v1.Attachment*B\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x11\n\rVIEW_ACTIVITY\x10\x01\x12\x11\n\rVIEW_MESSAGES\x10\x02*n\n\tHitSource\x12\x1a\n\x16HIT_SOURCE_UNSPECIFIED\x10\x00\x12\x13\n\x0fHIT_SOURCE_ITEM\x10\x01\x12\x16\n\x12HIT_SOURCE_SUMMARY\x10\x02\x12\x18\n\x14HIT_SOURCE_KNOWLEDGE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhandoff_service/v1/read.proto\x12\nhandoff.v1\x1a handoff_service/v1/handoff.proto\x1a\x1ehandoff_service/v1/model.proto\"\xd2\x01\n\x11ThreadReadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x13\n\x0btext_offset\x18\x03 \x01(\x05\x12\x1a\n\x12max_chars_per_item\x18\x04 \x01(\x05\x12\x1e\n\x04view\x18\x05 \x01(\x0e\x32\x10.handoff.v1.View\x12\x16\n\x0e\x61\x66ter_position\x18\x06 \x01(\x05\x12\x11\n\tfrom_tail\x18\x07 \x01(\x08\x12\r\n\x05limit\x18\x08 \x01(\x05\x12\x0e\n\x06redact\x18\t \x01(\x08\"\xd7\x02\n\tItemSlice\x12\x0f\n\x07item_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x05\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.handoff.v1.ItemKind\x12&\n\x06status\x18\x04 \x01(\x0e\x32\x16.handoff.v1.ItemStatus\x12\x1e\n\x04role\x18\x05 \x01(\x0e\x32\x10.handoff.v1.Role\x12\x0e\n\x06run_id\x18\x06 \x01(\t\x12\x1a\n\x12provider_thread_id\x18\x07 \x01(\t\x12\x0c\n\x04text\x18\x08 \x01(\t\x12\x13\n\x0btext_offset\x18\t \x01(\x05\x12\x1d\n\x10next_text_offset\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0btotal_chars\x18\x0b \x01(\x05\x12\x0e\n\x06pruned\x18\x0c \x01(\x08\x12\x13\n\x0b\x61ttachments\x18\r \x03(\tB\x13\n\x11_next_text_offset\"\xa6\x01\n\x12ThreadReadResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.handoff.v1.ItemSlice\x12\x1d\n\x04runs\x18\x03 \x03(\x0b\x32\x0f.handoff.v1.Run\x12 \n\x13next_after_position\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x16\n\x14_next_after_position\"\x80\x02\n\x13ThreadSearchRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12#\n\x05kinds\x18\x03 \x03(\x0e\x32\x14.handoff.v1.ItemKind\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.handoff.v1.Role\x12\r\n\x05limit\x18\x05 \x01(\x05\x12\x15\n\rwhole_project\x18\x06 \x01(\x08\x12\r\n\x05\x65xact\x18\x07 \x01(\x08\x12\x14\n\x0cnewest_first\x18\x08 \x01(\x08\x12\x10\n\x08\x64istinct\x18\t \x01(\x08\x12\x15\n\rsnippet_chars\x18\n \x01(\x05\x12\x0e\n\x06redact\x18\x0b \x01(\x08\"\x83\x02\n\x03Hit\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x05\x12\"\n\x04kind\x18\x04 \x01(\x0e\x32\x14.handoff.v1.ItemKind\x12\x1e\n\x04role\x18\x05 \x01(\x0e\x32\x10.handoff.v1.Role\x12\x0f\n\x07snippet\x18\x06 \x01(\t\x12\x13\n\x0btext_offset\x18\x07 \x01(\x05\x12%\n\x06source\x18\x08 \x01(\x0e\x32\x15.handoff.v1.HitSource\x12\x0f\n\x07matched\x18\t \x03(\t\x12\x0f\n\x07similar\x18\n \x03(\x05\x12\x13\n\x0btotal_chars\x18\x0b \x01(\x05\"I\n\x14ThreadSearchResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x1e\n\x05items\x18\x02 \x03(\x0b\x32\x0f.handoff.v1.Hit\"\x89\x01\n\x15\x41nswerToolCallRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x14.handoff.v1.ToolCall\x12\"\n\x06target\x18\x03 \x01(\x0b\x32\x12.handoff.v1.Target\x12\x15\n\rwhole_project\x18\x04 \x01(\x08\"v\n\x16\x41nswerToolCallResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\x12+\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x16.handoff.v1.Attachment*B\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x11\n\rVIEW_ACTIVITY\x10\x01\x12\x11\n\rVIEW_MESSAGES\x10\x02*n\n\tHitSource\x12\x1a\n\x16HIT_SOURCE_UNSPECIFIED\x10\x00\x12\x13\n\x0fHIT_SOURCE_ITEM\x10\x01\x12\x16\n\x12HIT_SOURCE_SUMMARY\x10\x02\x12\x18\n\x14HIT_SOURCE_KNOWLEDGE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'handoff_service.v1.read_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VIEW']._serialized_start=1663
-  _globals['_VIEW']._serialized_end=1729
-  _globals['_HITSOURCE']._serialized_start=1731
-  _globals['_HITSOURCE']._serialized_end=1841
+  _globals['_VIEW']._serialized_start=1695
+  _globals['_VIEW']._serialized_end=1761
+  _globals['_HITSOURCE']._serialized_start=1763
+  _globals['_HITSOURCE']._serialized_end=1873
   _globals['_THREADREADREQUEST']._serialized_start=112
-  _globals['_THREADREADREQUEST']._serialized_end=306
-  _globals['_ITEMSLICE']._serialized_start=309
-  _globals['_ITEMSLICE']._serialized_end=652
-  _globals['_THREADREADRESPONSE']._serialized_start=655
-  _globals['_THREADREADRESPONSE']._serialized_end=821
-  _globals['_THREADSEARCHREQUEST']._serialized_start=824
-  _globals['_THREADSEARCHREQUEST']._serialized_end=1064
-  _globals['_HIT']._serialized_start=1067
-  _globals['_HIT']._serialized_end=1326
-  _globals['_THREADSEARCHRESPONSE']._serialized_start=1328
-  _globals['_THREADSEARCHRESPONSE']._serialized_end=1401
-  _globals['_ANSWERTOOLCALLREQUEST']._serialized_start=1404
-  _globals['_ANSWERTOOLCALLREQUEST']._serialized_end=1541
-  _globals['_ANSWERTOOLCALLRESPONSE']._serialized_start=1543
-  _globals['_ANSWERTOOLCALLRESPONSE']._serialized_end=1661
+  _globals['_THREADREADREQUEST']._serialized_end=322
+  _globals['_ITEMSLICE']._serialized_start=325
+  _globals['_ITEMSLICE']._serialized_end=668
+  _globals['_THREADREADRESPONSE']._serialized_start=671
+  _globals['_THREADREADRESPONSE']._serialized_end=837
+  _globals['_THREADSEARCHREQUEST']._serialized_start=840
+  _globals['_THREADSEARCHREQUEST']._serialized_end=1096
+  _globals['_HIT']._serialized_start=1099
+  _globals['_HIT']._serialized_end=1358
+  _globals['_THREADSEARCHRESPONSE']._serialized_start=1360
+  _globals['_THREADSEARCHRESPONSE']._serialized_end=1433
+  _globals['_ANSWERTOOLCALLREQUEST']._serialized_start=1436
+  _globals['_ANSWERTOOLCALLREQUEST']._serialized_end=1573
+  _globals['_ANSWERTOOLCALLRESPONSE']._serialized_start=1575
+  _globals['_ANSWERTOOLCALLRESPONSE']._serialized_end=1693
 # @@protoc_insertion_point(module_scope)

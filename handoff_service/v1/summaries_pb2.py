@@ -25,41 +25,41 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"handoff_service/v1/summaries.proto\x12\nhandoff.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x02\n\x07Summary\x12\x12\n\nsummary_id\x18\x01 \x01(\t\x12\x16\n\x0e\x66irst_position\x18\x02 \x01(\x05\x12\x15\n\rlast_position\x18\x03 \x01(\x05\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x12\n\ngeneration\x18\x05 \x01(\x05\x12\r\n\x05model\x18\x06 \x01(\t\x12\x12\n\nitem_count\x18\x07 \x01(\x05\x12\x13\n\x0bitem_tokens\x18\x08 \x01(\x05\x12\x0e\n\x06tokens\x18\t \x01(\x05\x12\x0e\n\x06pruned\x18\n \x01(\x08\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\titem_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd2\x01\n\x14\x43ompactThreadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12*\n\nsummariser\x18\x03 \x01(\x0e\x32\x16.handoff.v1.Summariser\x12\x1f\n\x12keep_recent_tokens\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x1d\n\x10through_position\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\x15\n\x13_keep_recent_tokensB\x13\n\x11_through_position\"\xa0\x01\n\x14\x43ompactionStatistics\x12\r\n\x05model\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontext_window\x18\x02 \x01(\x05\x12\x12\n\nitem_count\x18\x03 \x01(\x05\x12\x0e\n\x06tokens\x18\x04 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x05\x12\x16\n\x0e\x66irst_position\x18\x06 \x01(\x05\x12\x15\n\rlast_position\x18\x07 \x01(\x05\"e\n\x12\x43ompactionProgress\x12*\n\x05stage\x18\x01 \x01(\x0e\x32\x1b.handoff.v1.CompactionStage\x12\x13\n\x0b\x63hunks_done\x18\x02 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\x05\"\xba\x01\n\x10\x43ompactionResult\x12&\n\tsummaries\x18\x01 \x03(\x0b\x32\x13.handoff.v1.Summary\x12\x15\n\rtokens_before\x18\x02 \x01(\x05\x12\x14\n\x0ctokens_after\x18\x03 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x04 \x01(\x05\x12\x15\n\rchunks_reused\x18\x05 \x01(\x05\x12\x13\n\x0bmodel_calls\x18\x06 \x01(\x05\x12\x15\n\rarchive_files\x18\x07 \x03(\t\"\xbc\x01\n\x15\x43ompactThreadResponse\x12\x36\n\nstatistics\x18\x01 \x01(\x0b\x32 .handoff.v1.CompactionStatisticsH\x00\x12\x32\n\x08progress\x18\x02 \x01(\x0b\x32\x1e.handoff.v1.CompactionProgressH\x00\x12.\n\x06result\x18\x03 \x01(\x0b\x32\x1c.handoff.v1.CompactionResultH\x00\x42\x07\n\x05\x65vent\",\n\x17\x43\x61ncelCompactionRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\"/\n\x18\x43\x61ncelCompactionResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"P\n\x14ListSummariesRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x15ListSummariesResponse\x12&\n\tsummaries\x18\x01 \x03(\x0b\x32\x13.handoff.v1.Summary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x98\x01\n\x12PruneThreadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x19\n\x0cmax_age_days\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x1d\n\x10max_thread_bytes\x18\x04 \x01(\x03H\x01\x88\x01\x01\x42\x0f\n\r_max_age_daysB\x13\n\x11_max_thread_bytes\"l\n\x13PruneThreadResponse\x12\x14\n\x0cpruned_items\x18\x01 \x01(\x05\x12\x14\n\x0cpruned_bytes\x18\x02 \x01(\x03\x12\x12\n\nkept_bytes\x18\x03 \x01(\x03\x12\x15\n\rarchive_files\x18\x04 \x03(\t*U\n\nSummariser\x12\x1a\n\x16SUMMARISER_UNSPECIFIED\x10\x00\x12\x13\n\x0fSUMMARISER_CHAT\x10\x01\x12\x16\n\x12SUMMARISER_UTILITY\x10\x02*\xd5\x01\n\x0f\x43ompactionStage\x12 \n\x1c\x43OMPACTION_STAGE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43OMPACTION_STAGE_WAITING\x10\x01\x12\x1e\n\x1a\x43OMPACTION_STAGE_ARCHIVING\x10\x02\x12 \n\x1c\x43OMPACTION_STAGE_SUMMARISING\x10\x03\x12\x1c\n\x18\x43OMPACTION_STAGE_MERGING\x10\x04\x12\"\n\x1e\x43OMPACTION_STAGE_CONSOLIDATING\x10\x05\x32\xed\x02\n\x0eSummaryService\x12V\n\rCompactThread\x12 .handoff.v1.CompactThreadRequest\x1a!.handoff.v1.CompactThreadResponse0\x01\x12]\n\x10\x43\x61ncelCompaction\x12#.handoff.v1.CancelCompactionRequest\x1a$.handoff.v1.CancelCompactionResponse\x12T\n\rListSummaries\x12 .handoff.v1.ListSummariesRequest\x1a!.handoff.v1.ListSummariesResponse\x12N\n\x0bPruneThread\x12\x1e.handoff.v1.PruneThreadRequest\x1a\x1f.handoff.v1.PruneThreadResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"handoff_service/v1/summaries.proto\x12\nhandoff.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x02\n\x07Summary\x12\x12\n\nsummary_id\x18\x01 \x01(\t\x12\x16\n\x0e\x66irst_position\x18\x02 \x01(\x05\x12\x15\n\rlast_position\x18\x03 \x01(\x05\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x12\n\ngeneration\x18\x05 \x01(\x05\x12\r\n\x05model\x18\x06 \x01(\t\x12\x12\n\nitem_count\x18\x07 \x01(\x05\x12\x13\n\x0bitem_tokens\x18\x08 \x01(\x05\x12\x0e\n\x06tokens\x18\t \x01(\x05\x12\x0e\n\x06pruned\x18\n \x01(\x08\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\titem_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xe2\x01\n\x14\x43ompactThreadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12*\n\nsummariser\x18\x03 \x01(\x0e\x32\x16.handoff.v1.Summariser\x12\x1f\n\x12keep_recent_tokens\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x1d\n\x10through_position\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12\x0e\n\x06redact\x18\x06 \x01(\x08\x42\x15\n\x13_keep_recent_tokensB\x13\n\x11_through_position\"\xa0\x01\n\x14\x43ompactionStatistics\x12\r\n\x05model\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontext_window\x18\x02 \x01(\x05\x12\x12\n\nitem_count\x18\x03 \x01(\x05\x12\x0e\n\x06tokens\x18\x04 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x05\x12\x16\n\x0e\x66irst_position\x18\x06 \x01(\x05\x12\x15\n\rlast_position\x18\x07 \x01(\x05\"e\n\x12\x43ompactionProgress\x12*\n\x05stage\x18\x01 \x01(\x0e\x32\x1b.handoff.v1.CompactionStage\x12\x13\n\x0b\x63hunks_done\x18\x02 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\x05\"\xba\x01\n\x10\x43ompactionResult\x12&\n\tsummaries\x18\x01 \x03(\x0b\x32\x13.handoff.v1.Summary\x12\x15\n\rtokens_before\x18\x02 \x01(\x05\x12\x14\n\x0ctokens_after\x18\x03 \x01(\x05\x12\x0e\n\x06\x63hunks\x18\x04 \x01(\x05\x12\x15\n\rchunks_reused\x18\x05 \x01(\x05\x12\x13\n\x0bmodel_calls\x18\x06 \x01(\x05\x12\x15\n\rarchive_files\x18\x07 \x03(\t\"\xbc\x01\n\x15\x43ompactThreadResponse\x12\x36\n\nstatistics\x18\x01 \x01(\x0b\x32 .handoff.v1.CompactionStatisticsH\x00\x12\x32\n\x08progress\x18\x02 \x01(\x0b\x32\x1e.handoff.v1.CompactionProgressH\x00\x12.\n\x06result\x18\x03 \x01(\x0b\x32\x1c.handoff.v1.CompactionResultH\x00\x42\x07\n\x05\x65vent\",\n\x17\x43\x61ncelCompactionRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\"/\n\x18\x43\x61ncelCompactionResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"P\n\x14ListSummariesRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x15ListSummariesResponse\x12&\n\tsummaries\x18\x01 \x03(\x0b\x32\x13.handoff.v1.Summary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x98\x01\n\x12PruneThreadRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x19\n\x0cmax_age_days\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x1d\n\x10max_thread_bytes\x18\x04 \x01(\x03H\x01\x88\x01\x01\x42\x0f\n\r_max_age_daysB\x13\n\x11_max_thread_bytes\"l\n\x13PruneThreadResponse\x12\x14\n\x0cpruned_items\x18\x01 \x01(\x05\x12\x14\n\x0cpruned_bytes\x18\x02 \x01(\x03\x12\x12\n\nkept_bytes\x18\x03 \x01(\x03\x12\x15\n\rarchive_files\x18\x04 \x03(\t*U\n\nSummariser\x12\x1a\n\x16SUMMARISER_UNSPECIFIED\x10\x00\x12\x13\n\x0fSUMMARISER_CHAT\x10\x01\x12\x16\n\x12SUMMARISER_UTILITY\x10\x02*\xd5\x01\n\x0f\x43ompactionStage\x12 \n\x1c\x43OMPACTION_STAGE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43OMPACTION_STAGE_WAITING\x10\x01\x12\x1e\n\x1a\x43OMPACTION_STAGE_ARCHIVING\x10\x02\x12 \n\x1c\x43OMPACTION_STAGE_SUMMARISING\x10\x03\x12\x1c\n\x18\x43OMPACTION_STAGE_MERGING\x10\x04\x12\"\n\x1e\x43OMPACTION_STAGE_CONSOLIDATING\x10\x05\x32\xed\x02\n\x0eSummaryService\x12V\n\rCompactThread\x12 .handoff.v1.CompactThreadRequest\x1a!.handoff.v1.CompactThreadResponse0\x01\x12]\n\x10\x43\x61ncelCompaction\x12#.handoff.v1.CancelCompactionRequest\x1a$.handoff.v1.CancelCompactionResponse\x12T\n\rListSummaries\x12 .handoff.v1.ListSummariesRequest\x1a!.handoff.v1.ListSummariesResponse\x12N\n\x0bPruneThread\x12\x1e.handoff.v1.PruneThreadRequest\x1a\x1f.handoff.v1.PruneThreadResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'handoff_service.v1.summaries_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SUMMARISER']._serialized_start=1771
-  _globals['_SUMMARISER']._serialized_end=1856
-  _globals['_COMPACTIONSTAGE']._serialized_start=1859
-  _globals['_COMPACTIONSTAGE']._serialized_end=2072
+  _globals['_SUMMARISER']._serialized_start=1787
+  _globals['_SUMMARISER']._serialized_end=1872
+  _globals['_COMPACTIONSTAGE']._serialized_start=1875
+  _globals['_COMPACTIONSTAGE']._serialized_end=2088
   _globals['_SUMMARY']._serialized_start=84
   _globals['_SUMMARY']._serialized_end=378
   _globals['_COMPACTTHREADREQUEST']._serialized_start=381
-  _globals['_COMPACTTHREADREQUEST']._serialized_end=591
-  _globals['_COMPACTIONSTATISTICS']._serialized_start=594
-  _globals['_COMPACTIONSTATISTICS']._serialized_end=754
-  _globals['_COMPACTIONPROGRESS']._serialized_start=756
-  _globals['_COMPACTIONPROGRESS']._serialized_end=857
-  _globals['_COMPACTIONRESULT']._serialized_start=860
-  _globals['_COMPACTIONRESULT']._serialized_end=1046
-  _globals['_COMPACTTHREADRESPONSE']._serialized_start=1049
-  _globals['_COMPACTTHREADRESPONSE']._serialized_end=1237
-  _globals['_CANCELCOMPACTIONREQUEST']._serialized_start=1239
-  _globals['_CANCELCOMPACTIONREQUEST']._serialized_end=1283
-  _globals['_CANCELCOMPACTIONRESPONSE']._serialized_start=1285
-  _globals['_CANCELCOMPACTIONRESPONSE']._serialized_end=1332
-  _globals['_LISTSUMMARIESREQUEST']._serialized_start=1334
-  _globals['_LISTSUMMARIESREQUEST']._serialized_end=1414
-  _globals['_LISTSUMMARIESRESPONSE']._serialized_start=1416
-  _globals['_LISTSUMMARIESRESPONSE']._serialized_end=1504
-  _globals['_PRUNETHREADREQUEST']._serialized_start=1507
-  _globals['_PRUNETHREADREQUEST']._serialized_end=1659
-  _globals['_PRUNETHREADRESPONSE']._serialized_start=1661
-  _globals['_PRUNETHREADRESPONSE']._serialized_end=1769
-  _globals['_SUMMARYSERVICE']._serialized_start=2075
-  _globals['_SUMMARYSERVICE']._serialized_end=2440
+  _globals['_COMPACTTHREADREQUEST']._serialized_end=607
+  _globals['_COMPACTIONSTATISTICS']._serialized_start=610
+  _globals['_COMPACTIONSTATISTICS']._serialized_end=770
+  _globals['_COMPACTIONPROGRESS']._serialized_start=772
+  _globals['_COMPACTIONPROGRESS']._serialized_end=873
+  _globals['_COMPACTIONRESULT']._serialized_start=876
+  _globals['_COMPACTIONRESULT']._serialized_end=1062
+  _globals['_COMPACTTHREADRESPONSE']._serialized_start=1065
+  _globals['_COMPACTTHREADRESPONSE']._serialized_end=1253
+  _globals['_CANCELCOMPACTIONREQUEST']._serialized_start=1255
+  _globals['_CANCELCOMPACTIONREQUEST']._serialized_end=1299
+  _globals['_CANCELCOMPACTIONRESPONSE']._serialized_start=1301
+  _globals['_CANCELCOMPACTIONRESPONSE']._serialized_end=1348
+  _globals['_LISTSUMMARIESREQUEST']._serialized_start=1350
+  _globals['_LISTSUMMARIESREQUEST']._serialized_end=1430
+  _globals['_LISTSUMMARIESRESPONSE']._serialized_start=1432
+  _globals['_LISTSUMMARIESRESPONSE']._serialized_end=1520
+  _globals['_PRUNETHREADREQUEST']._serialized_start=1523
+  _globals['_PRUNETHREADREQUEST']._serialized_end=1675
+  _globals['_PRUNETHREADRESPONSE']._serialized_start=1677
+  _globals['_PRUNETHREADRESPONSE']._serialized_end=1785
+  _globals['_SUMMARYSERVICE']._serialized_start=2091
+  _globals['_SUMMARYSERVICE']._serialized_end=2456
 # @@protoc_insertion_point(module_scope)

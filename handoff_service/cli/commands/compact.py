@@ -4,7 +4,7 @@ import argparse
 from contextlib import closing
 from typing import Any
 
-from handoff_service.cli.options import Commands, command, count, enum_value
+from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
 from handoff_service.cli.output import ProgressLine, say, say_aside, say_json
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
@@ -26,6 +26,7 @@ def configure(commands: Commands) -> None:
     reach = parser.add_mutually_exclusive_group()
     reach.add_argument("--keep-recent-tokens", type=count, metavar="N", help="leave this much of the end alone")
     reach.add_argument("--through", type=count, metavar="POSITION", help="summarise up to this item")
+    add_redact(parser)
 
     parser = command(commands, "summaries", _list, "print a thread's summaries", "handoff summaries t3f9a")
     parser.add_argument("thread", metavar="THREAD")
@@ -53,6 +54,7 @@ async def _compact(arguments: argparse.Namespace, settings: Settings) -> None:
             summariser=arguments.summariser and enum_value(pb.Summariser, arguments.summariser),
             keep_recent_tokens=arguments.keep_recent_tokens,
             through_position=arguments.through,
+            redact=arguments.redact,
         )
         with closing(ProgressLine("compacting")) as line:
             async for last in backend.stream("CompactThread", request):

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, command, count
-from handoff_service.cli.output import say, say_aside, say_json, warn
+from handoff_service.cli.output import hidden_line, say, say_aside, say_json, warn
 from handoff_service.cli.picker import can_ask, pick
 from handoff_service.cli.upload import ANY_AGENT, add_last, file_or_thread, upload_session
 from handoff_service.config import Settings
@@ -59,6 +59,7 @@ def configure(commands: Commands) -> None:
         "--token-cap", type=count, metavar="N", help=f"for history (default: a quarter of the window, to {MOST_TOKENS})"
     )
     parser.add_argument("--project", default="", metavar="P", help="the project of a new thread")
+    parser.add_argument("--no-redact", action="store_true", help="send keys, tokens and passwords as they are")
     parser.add_argument("--run", dest="start", action="store_true", help="start the agent, and not just print how")
 
 
@@ -69,6 +70,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     name = arguments.agent or _choose_agent(log.found.agent if log else "", asks)
     route = arguments.via and Route(arguments.via)
     receiver = receiver_for(name, settings, route, arguments.model, arguments.context_window)
+    receiver = replace(receiver, redact=not arguments.no_redact)
     executable = receiver.launcher.executable
     if starts and not shutil.which(executable):
         raise invalid(f"{executable} is not on PATH: install {receiver.name}, or leave out --run")
@@ -128,7 +130,7 @@ async def _hand_off(
         handoff = await _prepare(backend, receiver, thread_id, arguments.user_text, cap)
     prepared = Prepared(handoff.thread_id, handoff.handoff_id, handoff.payload, handoff.read_token)
     try:
-        return handoff, write_launch(receiver, prepared, arguments.user_text)
+        return handoff, write_launch(receiver, prepared, handoff.redaction.user_text or arguments.user_text)
     except SessionNotWritten as error:
         warn([f"no session was written, so {receiver.title} gets a file to read: {error}"])
         return await _hand_off(backend, replace(receiver, route=Route.FILE), thread_id, arguments)
@@ -161,6 +163,8 @@ def _summary(receiver: Receiver, handoff: PrepareHandoffResponse, launch: Launch
     if gaps:
         more = f" and {len(gaps) - _MOST_GAPS_NAMED:,} more gaps" if len(gaps) > _MOST_GAPS_NAMED else ""
         yield f"left out, for {receiver.title} to read back: {', '.join(gaps[:_MOST_GAPS_NAMED])}{more}"
+    if handoff.HasField("redaction"):
+        yield hidden_line(handoff.redaction)
     yield from (f"not carried: {what}" for what in handoff.not_carried)
     if launch.session:
         untested = "" if receiver.launcher.sessions_tested else " (untested: if it does not open, use --via file)"
@@ -187,6 +191,7 @@ def _fields(receiver: Receiver, handoff: PrepareHandoffResponse, launch: Launch)
         "omitted": [{"first": part.first, "last": part.last} for part in handoff.omitted],
         "used_tokens": handoff.budget.used_tokens,
         "budget_tokens": handoff.budget.tokens,
+        "redacted": handoff.redaction.count,
     }
 
 

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from importlib.util import find_spec
 
-from handoff_service.cli.options import Commands, command, count
+from handoff_service.cli.options import Commands, add_redact, command, count
 from handoff_service.cli.output import say_aside
 from handoff_service.config import Settings
 from handoff_service.config.listen import listen_address
@@ -22,6 +22,7 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--whole-project", action="store_true", help="also search the project's other threads")
     parser.add_argument("--model", metavar="M", help="the model whose window the results must fit")
     parser.add_argument("--context-window", type=count, metavar="N", help="in place of the model's known window")
+    add_redact(parser)
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -30,7 +31,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     from handoff_service.mcp.http import serve_http
     from handoff_service.mcp.tools import Offer, build_server, serve_stdio
 
-    target = Target(model=arguments.model, context_window=arguments.context_window)
+    target = Target(model=arguments.model, context_window=arguments.context_window, redact=arguments.redact)
     offer = Offer(target, arguments.thread, arguments.whole_project, settings.knowledge.allow_proposals)
     # Over HTTP every caller is asked for a token, whatever the settings say.
     exposure = replace(settings, require_keys=True, insecure=settings.insecure or arguments.insecure)

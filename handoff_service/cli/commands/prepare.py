@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, add_target, command, count, enum_value, target_of
-from handoff_service.cli.output import say, say_json, warn
+from handoff_service.cli.output import hidden_line, say, say_aside, say_json, warn
 from handoff_service.cli.report import handoff_lines
 from handoff_service.cli.upload import file_or_thread, upload_last
 from handoff_service.config import Settings
@@ -63,6 +63,8 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         )
         handoff = await backend.call("PrepareHandoff", request)
     warn(handoff.warnings)
+    if handoff.HasField("redaction"):
+        say_aside(hidden_line(handoff.redaction))
     if arguments.json:
         say_json(handoff)
     elif sys.stdout.isatty():

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import AsyncIterator
 
-from handoff_service.cli.options import Commands, command, count, enum_value
+from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
 from handoff_service.cli.output import say, say_aside, say_json, words
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
@@ -24,6 +24,7 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--after", type=count, metavar="POSITION", help="start the page after this position")
     parser.add_argument("--tail", action="store_true", help="show the newest items")
     parser.add_argument("--limit", type=count, metavar="N", help="items in a page (default 20)")
+    add_redact(parser)
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -38,6 +39,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         after_position=arguments.after,
         from_tail=arguments.tail,
         limit=arguments.limit,
+        redact=arguments.redact,
     )
     async with open_backend(settings) as backend:
         if arguments.json:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from handoff_service.cli.options import Commands, command, count, enum_value
+from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
 from handoff_service.cli.output import say, say_aside, say_json, words
 from handoff_service.config import Settings
 from handoff_service.core.thread.items import PRIVATE_KINDS, Kind, Role
@@ -25,6 +25,7 @@ def configure(commands: Commands) -> None:
         "--snippet-chars", type=count, metavar="N", help="length of a snippet (default 1000; tools 500)"
     )
     parser.add_argument("--whole-project", action="store_true", help="also search the project's other threads")
+    add_redact(parser)
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -39,6 +40,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         newest_first=arguments.newest_first,
         distinct=arguments.distinct,
         snippet_chars=arguments.snippet_chars,
+        redact=arguments.redact,
     )
     async with open_backend(settings) as backend:
         hits = await backend.call("ThreadSearch", request)

@@ -28,6 +28,7 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--require-keys", action="store_true", help="refuse calls that have no API key")
     parser.add_argument("--insecure", action="store_true", help="listen beyond this machine without keys or TLS")
     parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics there")
+    parser.add_argument("--redact", action="store_true", help="hide secrets from every model, whatever callers ask")
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -37,6 +38,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         require_keys=arguments.require_keys or settings.require_keys,
         insecure=arguments.insecure or settings.insecure,
         metrics=replace(settings.metrics, listen=arguments.metrics or settings.metrics.listen),
+        redaction=replace(settings.redaction, always=arguments.redact or settings.redaction.always),
     )
     listen_address(settings.listen, settings)  # refuse before a database is made
     async with open_service(settings, background=True) as service, serving(service) as address:

@@ -41,6 +41,7 @@ class ThreadRead:
     after_position: int = 0
     from_tail: bool = False
     limit: int = 0
+    redact: bool = False
 
     @property
     def page_size(self) -> int:

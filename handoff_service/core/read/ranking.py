@@ -50,6 +50,7 @@ class ThreadSearch:
     newest_first: bool = False
     distinct: bool = False
     snippet_chars: int = 0
+    redact: bool = False
 
 
 @dataclass(frozen=True, slots=True)

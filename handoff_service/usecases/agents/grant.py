@@ -1,7 +1,8 @@
 """A started agent's access to its thread: the one file that says what it may read, and how.
 
 The MCP server and the shell commands that the agent is given take everything from that file, and nothing from options
-or variables. So they can run without approval: no added argument opens another thread or store.
+or variables. So they can run without approval: no added argument opens another thread or store, or turns
+redaction off.
 """
 
 import os
@@ -19,7 +20,7 @@ from handoff_service.usecases.common.target import Target
 
 # -P keeps a project's own modules from standing in for ours.
 _READ_BACK = (sys.executable, "-P", "-m", "handoff_service.cli.read_back")
-_SETTINGS_NEEDED = ("server", "insecure", "limits", "models", "knowledge")
+_SETTINGS_NEEDED = ("server", "insecure", "limits", "models", "knowledge", "redaction")
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,7 @@ class Receiver:
     window: int
     preferences: Preferences
     settings: Settings
+    redact: bool = True
 
     @property
     def launcher(self) -> Launcher:
@@ -77,6 +78,7 @@ class Receiver:
             provider_thread_id=f"{self.name}:new",
             context_window=self.window,
             read_tool_name=self.tool_prefix and self.tool_prefix + READ_TOOL,
+            redact=self.redact,
         )
 
     @property

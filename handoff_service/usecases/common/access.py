@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
 from time import monotonic
@@ -34,13 +35,14 @@ async def authenticate(service: Service, secret: str | None) -> Caller:
         message = "give a valid key or token: in HANDOFF_API_KEY, or in the header 'authorization: Bearer ...'"
         raise HandoffError(Reason.UNAUTHENTICATED, message)
     service.rates.spend(key.key_id, monotonic())
-    return Caller(key.tenant, frozenset(map(Scope, key.scopes)), key.thread_id, key.key_id)
+    return Caller(key.tenant, frozenset(map(Scope, key.scopes)), key.thread_id, key.key_id, key.redact)
 
 
 async def issue_read_token(tx: Tx, caller: Caller, row: ThreadRow, seconds: int) -> str:
     secret, time = f"hrt_{secrets.token_urlsafe(32)}", now()
     expiry = time + min(timedelta(seconds=seconds), _LONGEST_TOKEN)
     key = Key(new_id("k"), caller.tenant, (Scope.READ,), "", row.thread.thread_id, time, expiry, caller.key_id)
+    key = replace(key, redact=caller.redact)
     await tx.keys.drop_expired(time)
     await tx.keys.add(secret_hash(secret), key, row.key)
     return secret

@@ -12,6 +12,8 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.core.read.readable import Readable
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.terms import forget_words
+from handoff_service.redaction.scanner import Scanner
+from handoff_service.redaction.thread import ThreadSecrets
 from handoff_service.store import Store, open_store
 from handoff_service.store.bulk import small_call as small_call
 from handoff_service.usecases.common.cache import MetaCache, ThreadCache
@@ -31,12 +33,16 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who makes a call, and what they may do. With a `thread_id`, they hold a read token for that thread alone."""
+    """Who makes a call, and what they may do. With a `thread_id`, they hold a read token for that thread alone.
+
+    With `redact`, secrets are hidden in all that the call sends to a model.
+    """
 
     tenant: str = DEFAULT_TENANT
     scopes: frozenset[Scope] = frozenset(Scope)
     thread_id: str = ""
     key_id: str = ""
+    redact: bool = False
 
 
 class Service:
@@ -53,14 +59,16 @@ class Service:
             settings.cache_bytes // 2
         )
         self.large_items: ThreadCache[tuple[Item, Readable]] = ThreadCache(settings.cache_bytes // 4)
+        self.scanner = Scanner(settings.redaction.patterns, settings.redaction.exceptions)
+        self.secrets: ThreadCache[ThreadSecrets] = ThreadCache(settings.cache_bytes // 4)
 
     def cached_threads(self) -> set[int]:
         """The keys of the threads of which this process has anything cached."""
-        return self.cache.threads() | self.contexts.threads() | self.large_items.threads()
+        return self.cache.threads() | self.contexts.threads() | self.large_items.threads() | self.secrets.threads()
 
     def forget(self, thread_key: int) -> None:
         """Drop all that this process has cached of a thread, once some of its text was deleted."""
-        for cache in (self.cache, self.contexts, self.large_items):
+        for cache in (self.cache, self.contexts, self.large_items, self.secrets):
             cache.forget(thread_key)
         forget_words()
 

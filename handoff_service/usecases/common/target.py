@@ -48,6 +48,7 @@ class Target:
     read_tool_name: str = ""
     cache_marks: bool = False
     omit_attachments: bool = False
+    redact: bool = False
 
 
 def resolve_target(

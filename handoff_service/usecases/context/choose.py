@@ -109,7 +109,7 @@ def _state_after(loaded: LoadedContext, cut: CompactionPoint, request: RenderedC
     if transient or state.transient_at is not None:
         revision = max(map(attrgetter("revision"), loaded.metas), default=0)
     untouched = loaded.as_sent and not (
-        cut.layer or inputs.notes or inputs.checkpoint.steps or request.shortened or dropped
+        cut.layer or inputs.notes or inputs.checkpoint.steps or request.shortened or dropped or loaded.hide.holders
     )
     continues = untouched or (opening == state.opening and state.transient_at in (None, revision))
     return replace(

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from zlib import crc32
 
 import anyio
 
@@ -23,9 +24,11 @@ from handoff_service.core.request.new_turn import new_turn, unanswered_request
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.core.thread.projection import system_prompt
+from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx
 from handoff_service.store.record_types import CUTS, DELIVERIES, MODEL_STATES, PROVIDER_THREADS, StoredCompactionPoint
 from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.redaction import given_with, load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import resolve_target
 from handoff_service.usecases.common.turn import loaded_turn
@@ -56,6 +59,7 @@ class LoadedContext:
     native_positions: frozenset[int]
     as_sent: bool
     cache: ContextCache
+    hide: Filter
 
     @property
     def in_force(self) -> StoredCompactionPoint:
@@ -70,10 +74,15 @@ class LoadedContext:
     def at(self, positions: Iterable[int]) -> list[StoredItemMeta]:
         return [self.metas[bisect_left(self.metas, position, key=_POSITION)] for position in positions]
 
-    def seal(self, cut: CompactionPoint) -> tuple[int, int]:
-        """A pair that changes if the items under a cut do: those of its tail may finish, but none may go."""
+    def seal(self, cut: CompactionPoint) -> tuple[int, ...]:
+        """Numbers that change if the items under a cut do: those of its tail may finish, but none may go.
+
+        They change too if more is now hidden in those of its head.
+        """
         head = self.metas[: bisect_right(self.metas, min(cut.tail_position - 1, cut.through), key=_POSITION)]
-        return bisect_right(self.metas, cut.through, key=_POSITION), max(map(attrgetter("revision"), head), default=0)
+        seal = bisect_right(self.metas, cut.through, key=_POSITION), max(map(attrgetter("revision"), head), default=0)
+        hidden = sorted((at, len(it.hidden)) for at, it in self.hide.holders.items() if at < cut.tail_position)
+        return (*seal, crc32(repr(hidden).encode())) if hidden else seal
 
 
 def check_request(request: PrepareContext) -> None:
@@ -87,7 +96,7 @@ async def load_context(
     service: Service, caller: Caller, request: PrepareContext, *, checkpoint: bool = True
 ) -> LoadedContext:
     check_request(request)
-    target = request.target
+    target, caller = request.target, redacting(service, caller, request.target.redact)
     resolved = await anyio.to_thread.run_sync(resolve_target, target, service.settings.models)
     options = ContextOptions(
         trigger_share=request.trigger_share or service.settings.context.trigger_share,
@@ -98,28 +107,37 @@ async def load_context(
     )
     async with service.store.read() as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
-        metas = await service.cache.metas(tx, row)
+        given = given_with((request.user_text, request.system), request.attachments)
+        hide = await load_filter(service, tx, caller, row, given)
+        metas = hide.metas(await service.cache.metas(tx, row))
         model_key = fingerprint(target.model)
         state = await tx.records.get(MODEL_STATES, row.key, model_key) or ModelState(model_key)
         replay = await find_replay(tx, row, request, resolved.profile) if checkpoint else CheckpointReplay()
-        prompt = tuple((await tx.items.load(row.key, prompt_positions(metas))).values())
+        if any(hide.json_text(step.data_json) is not step.data_json for step in replay.steps):
+            replay = CheckpointReplay(
+                warnings=(f"checkpoint {replay.checkpoint_id} holds a secret, so it is not sent",)
+            )
+        prompt = tuple(hide.items(await tx.items.load(row.key, prompt_positions(metas))).values())
+        turn = await _new_turn(tx, row, metas, request, replay.through)
         own_system = system_prompt(prompt)
         thread = ContextThread(
             thread_id=request.thread_id,
             metas=metas,
             last_position=row.thread.last_position,
-            system=request.system or own_system,
-            turn=await _new_turn(tx, row, metas, request, replay.through),
+            system=hide.text(request.system) or own_system,
+            turn=turn and hide.item(turn),
             state=state,
             checkpoint=replay,
-            notes=await project_notes(service, tx, caller, row),
-            summaries=await summary_blocks(tx, row),
+            notes=hide.notes(await project_notes(service, tx, caller, row)),
+            summaries=hide.blocks(await summary_blocks(tx, row)),
             prompt=prompt,
         )
-        cache = ContextCache(service, row, target.model)
-        resolved = replace(resolved, counter=cache.counts.counter(resolved.profile))
+        cache = ContextCache(service, row, target.model, hide)
+        resolved = replace(hide.target(resolved), counter=cache.counts.counter(resolved.profile))
         inputs = await anyio.to_thread.run_sync(context_input, resolved, thread, options)
         shape = _shape(request, inputs)
+        if caller.redact:
+            shape = fingerprint(shape, service.settings.redaction.patterns, service.settings.redaction.exceptions)
         is_first = not state.opening and own_system in ("", thread.system)
         return LoadedContext(
             request=request,
@@ -133,6 +151,7 @@ async def load_context(
             ),
             as_sent=is_first and not await tx.records.newest(DELIVERIES, row.key, 1),
             cache=cache,
+            hide=hide,
         )
 
 

@@ -8,6 +8,7 @@ from handoff_service.core.context.checkpoint import fingerprint
 from handoff_service.core.errors import invalid
 from handoff_service.core.thread.items import Attachment
 from handoff_service.core.thread.meta import Range
+from handoff_service.core.thread.redact import Redaction
 from handoff_service.usecases.common.target import Target
 
 
@@ -47,6 +48,7 @@ class PreparedContext:
     checkpoint_id: str
     warnings: tuple[str, ...]
     not_carried: tuple[str, ...]
+    redaction: Redaction | None = None
 
 
 class ContextId(NamedTuple):

@@ -12,6 +12,7 @@ from handoff_service.store import Tx
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CUTS, MODEL_STATES, StoredCompactionPoint
 from handoff_service.usecases.common.idempotency import tries
+from handoff_service.usecases.common.redaction import redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.choose import ChosenContext, choose
 from handoff_service.usecases.context.load import LoadedContext
@@ -43,7 +44,9 @@ async def prepare_context(service: Service, caller: Caller, request: PrepareCont
                 break
     loaded.cache.keep()
     if through:
-        summarise_if_due(service, caller, loaded.row, through_position=through)
+        summarise_if_due(
+            service, redacting(service, caller, request.target.redact), loaded.row, through_position=through
+        )
     return await anyio.to_thread.run_sync(_respond, chosen, compacted)
 
 
@@ -100,5 +103,6 @@ def _respond(chosen: ChosenContext, compacted: bool) -> PreparedContext:
         summary_ids=cut.summary_ids,
         checkpoint_id=inputs.checkpoint.checkpoint_id,
         warnings=(*warnings_of(inputs, cut), *view.warnings),
-        not_carried=not_carried_by(inputs, chosen.planned),
+        not_carried=(*not_carried_by(inputs, chosen.planned), *loaded.hide.not_carried(cut.tail_position)),
+        redaction=loaded.hide.account(loaded.request.user_text),
     )

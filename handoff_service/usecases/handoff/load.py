@@ -19,6 +19,7 @@ from handoff_service.core.thread.meta import StoredItemMeta, split_instructions
 from handoff_service.core.thread.model import ModelSelection
 from handoff_service.core.thread.projection import system_prompt
 from handoff_service.formats.agents import AGENT_OVERHEAD
+from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx
 from handoff_service.store.record_types import RUNS
 from handoff_service.store.threads import ThreadRow
@@ -34,14 +35,14 @@ _POSITION, _RUN_ID, _SIZE = attrgetter("position"), attrgetter("run_id"), attrge
 
 
 async def load_handoff(
-    service: Service, tx: Tx, caller: Caller, row: ThreadRow, request: PrepareHandoff, handoff_id: str
+    service: Service, tx: Tx, caller: Caller, row: ThreadRow, request: PrepareHandoff, handoff_id: str, hide: Filter
 ) -> tuple[HandoffInput, Delivery, Sequence[str]]:
     """The planner's input, the handoff's record without its selection, and any warnings about the native thread."""
     target = request.target
     if request.replace_native_thread and not target.provider_thread_id:
         raise invalid("replace_native_thread needs target.provider_thread_id")
     resolved = await anyio.to_thread.run_sync(resolve_target, target, service.settings.models, request.accounting)
-    metas = await service.cache.metas(tx, row)
+    metas = hide.metas(await service.cache.metas(tx, row))
     native = None
     if target.provider_thread_id:
         native = await load_native_thread(tx, row.key, target.provider_thread_id, fresh=request.replace_native_thread)
@@ -61,13 +62,13 @@ async def load_handoff(
         )
     system_items = {} if request.system else await tx.items.load(row.key, [meta.position for meta in system])
     delta = bool(seen.held or seen.never_given)
-    summaries = (await summary_blocks(tx, row)).values() if seen.unseen else ()
+    summaries = hide.blocks(await summary_blocks(tx, row)).values() if seen.unseen else ()
 
     inputs = HandoffInput(
-        target=resolved,
+        target=hide.target(resolved),
         metas=seen.unseen,
-        system=request.system or system_prompt(system_items.values()),
-        turn=turn,
+        system=hide.text(request.system) or system_prompt(hide.items(system_items).values()),
+        turn=turn and hide.item(turn),
         caps=Caps(
             token_cap=None if request.lift_token_cap else request.token_cap,
             context_window=target.context_window,
@@ -84,7 +85,7 @@ async def load_handoff(
             search_tool=resolved.search_tool,
         ),
         policy=request.policy,
-        notes=await project_notes(service, tx, caller, row),
+        notes=hide.notes(await project_notes(service, tx, caller, row)),
         summaries=[block for block in summaries if not delta or block.last >= seen.unseen[0].position],
         private_items=private,
         native=_native_size(request, resolved, native, seen) if native else NativeSize(),

@@ -10,6 +10,7 @@ from handoff_service.core.selection.picks import SelectionReason
 from handoff_service.core.thread.items import Attachment, Kind, Role, Status
 from handoff_service.core.thread.meta import Range
 from handoff_service.core.thread.model import RunStatus
+from handoff_service.core.thread.redact import Redaction
 from handoff_service.usecases.common.target import Target
 
 
@@ -74,3 +75,4 @@ class PreparedHandoff:
     warnings: tuple[str, ...] = ()
     not_carried: tuple[str, ...] = ()
     read_token: str = ""
+    redaction: Redaction | None = None

@@ -23,6 +23,7 @@ from handoff_service.store.record_types import DELIVERIES, DELIVERY_TOTALS, RUNS
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.access import issue_read_token
 from handoff_service.usecases.common.idempotency import IdempotencyRecord, is_automatic, tries
+from handoff_service.usecases.common.redaction import given_with, load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service, new_id
 from handoff_service.usecases.handoff.load import load_handoff
 from handoff_service.usecases.handoff.messages import HistoricalMessage, PreparedHandoff, PrepareHandoff
@@ -35,6 +36,9 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
 
     Under an id that a client made up, no response is saved. A retry builds the handoff again, under the same id.
     """
+    caller = redacting(service, caller, request.target.redact)
+    request = replace(request, target=replace(request.target, redact=caller.redact))  # so no plain one is replayed
+    given = given_with((request.user_text, request.system), request.attachments)
     automatic = is_automatic(request.request_id)
     idempotency = IdempotencyRecord(replace(request, request_id="") if automatic else request)
     for _ in tries():
@@ -43,7 +47,8 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
             if saved := await _saved(tx, row, idempotency):
                 break
             handoff_id, asked = await _first_try(tx, row, request) if automatic else (new_id("h"), request)
-            inputs, delivery, warnings = await load_handoff(service, tx, caller, row, asked, handoff_id)
+            hide = await load_filter(service, tx, caller, row, given)
+            inputs, delivery, warnings = await load_handoff(service, tx, caller, row, asked, handoff_id, hide)
 
         plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
         async with service.store.read(snapshot=False) as tx:
@@ -54,8 +59,11 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
             runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
         if not items.keys() >= set(plan.positions):
             continue
+        if caller.redact:
+            items = await anyio.to_thread.run_sync(hide.items, items)
         done = await anyio.to_thread.run_sync(render_handoff, inputs, plan, items)
         handoff = _response(request, handoff_id, inputs, done, items, runs, warnings)
+        handoff = replace(handoff, redaction=hide.account(request.user_text))
         selected = tuple(item.position for item in handoff.items)
         delivery = replace(delivery, selected=selected, notes=done.notes, marker=done.marker)
 

@@ -19,6 +19,7 @@ from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CURATOR_PROGRESS, CuratorProgress
 from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.redaction import filter_of
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, KnowledgeEditor, open_editor
 from handoff_service.usecases.knowledge.entries import keep_proposal
@@ -91,6 +92,8 @@ class _Curator:
         service, row, model = self._service, self._row, self._model
         async with service.store.read(snapshot=False) as tx:
             known = list((await Knowledge(tx.connection, self._caller.tenant).seen_by(row.thread.project)).values())
+        hide = await filter_of(service, self._caller, row.thread.thread_id)
+        messages, known = list(map(hide.item, messages)), list(map(hide.entry, known))
         prompt, shown = await anyio.to_thread.run_sync(
             curation.proposing_prompt, messages, known, model.counter(), model.prompt_tokens
         )
@@ -140,6 +143,8 @@ class _Curator:
             entries = await Knowledge(tx.connection, self._caller.tenant).owned_by(row.thread.project)
         if len(entries) <= service.settings.knowledge.max_entries:
             return
+        hide = await filter_of(service, self._caller, row.thread.thread_id)
+        entries = [entry for entry in entries if hide.entry(entry) == entry]
         prompt, shown = await anyio.to_thread.run_sync(
             curation.merging_prompt, entries, model.counter(), model.prompt_tokens
         )

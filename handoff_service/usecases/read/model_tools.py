@@ -17,6 +17,7 @@ from handoff_service.core.request.attachments import keeping
 from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import Attachment, ToolCall
 from handoff_service.formats.wire import media_support, tool_result
+from handoff_service.usecases.common.redaction import filter_of, redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import Target, resolve_target
 from handoff_service.usecases.read.search import ranked_hits
@@ -37,7 +38,7 @@ class AnswerToolCall:
 
 
 async def answer_tool_call(service: Service, caller: Caller, request: AnswerToolCall) -> ToolAnswer:
-    target = request.target
+    target, caller = request.target, redacting(service, caller, request.target.redact)
     sizing = Target(target.model or "unknown", target.format or "text")
     counter = (await anyio.to_thread.run_sync(resolve_target, sizing, service.settings.models)).counter
     call = ReadCall(request.call, counter, target.context_window)
@@ -60,10 +61,11 @@ async def _attachments(
     service: Service, caller: Caller, thread_id: str, position: int, pick: Callable[[Sequence[Attachment]], list[int]]
 ) -> dict[int, Attachment]:
     """By index, the picked attachments of an item, with their bytes."""
+    hide = await filter_of(service, caller, thread_id)
     async with service.store.read() as tx:
         key = (await tx.threads.get(caller.tenant, thread_id)).key
         items = [keeping(item, pick(item.attachments)) for item in (await tx.items.load(key, [position])).values()]
-        filled = (await tx.blobs.fill(key, items)).values()
+        filled = hide.items(await tx.blobs.fill(key, items)).values()
     return {index: it for item in filled for index, it in enumerate(item.attachments) if it.has_content}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import anyio
 
 from handoff_service.core.errors import invalid
+from handoff_service.usecases.common.redaction import redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.summaries.background import retain_if_set
 from handoff_service.usecases.summaries.compaction import Compaction, Reach, Result, Statistics
@@ -23,6 +24,7 @@ class CompactThread:
     summariser: Summariser | None = None
     keep_recent_tokens: int | None = None
     through_position: int | None = None
+    redact: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ async def compact_thread(service: Service, caller: Caller, request: CompactThrea
     async with service.store.read(snapshot=False) as tx:
         row = await tx.threads.get(caller.tenant, request.thread_id)
     reach = _reach(service, request, row.thread.last_position)
+    caller = redacting(service, caller, request.redact)
     compaction = Compaction(service, caller, row, choose_model(service, request.summariser), reach)
     yield Event(statistics=await anyio.to_thread.run_sync(compaction.statistics, await compaction.survey()))
     if request.dry_run:

@@ -21,6 +21,7 @@ from handoff_service.models.tokens import count_tokens
 from handoff_service.store.pruning import changed_since
 from handoff_service.store.summaries import Summaries
 from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.usecases.common.redaction import filter_of
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.summaries.archive import archive
 from handoff_service.usecases.summaries.lease import POLL_SECONDS, CompactionLease, cancelled, permitted
@@ -142,7 +143,8 @@ class Compaction:
                 files = await archive(tx, self._caller, row, folder)
 
         chunks = (await anyio.to_thread.run_sync(self.statistics, work)).chunks
-        summariser = MapReduceSummariser(service, work.row, self._model, chunks, report)
+        hide = await filter_of(service, self._caller, work.row.thread.thread_id)
+        summariser = MapReduceSummariser(service, work.row, self._model, chunks, report, hide)
         new = [await self._of_items(summariser, work, stretch) for stretch in work.stretches]
         at_least = service.settings.summaries.consolidate_at
         while parts := to_consolidate(holding := outermost([*work.summaries, *new]), work.history, at_least):

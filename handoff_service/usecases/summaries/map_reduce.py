@@ -10,6 +10,7 @@ import anyio
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.summaries.prompts import SYSTEM, Chunker, Excerpt, PromptChunk, words_for
 from handoff_service.core.thread.meta import ItemMeta
+from handoff_service.redaction.thread import Filter
 from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import REPLIES, CachedReply
 from handoff_service.store.threads import ThreadRow, thread_not_found
@@ -41,10 +42,16 @@ class MapReduceSummariser:
     """Each reply is stored as it comes, so a later try pays only for what is missing. It counts what it has done."""
 
     def __init__(
-        self, service: Service, row: ThreadRow, model: Model, chunks: int, report: Callable[[Progress], None]
+        self,
+        service: Service,
+        row: ThreadRow,
+        model: Model,
+        chunks: int,
+        report: Callable[[Progress], None],
+        hide: Filter,
     ) -> None:
         self._service, self._row, self._model, self._report = service, row, model, report
-        self._expected = chunks
+        self._expected, self._hide = chunks, hide
         self._chunker = Chunker(model.counter(), model.prompt_tokens)
         wanted = min(service.settings.summaries.summary_tokens, self._chunker.most_reply_tokens)
         self._reply_tokens = model.reply_tokens(wanted)
@@ -61,6 +68,7 @@ class MapReduceSummariser:
         return await self.merged(summarised, Stage.MERGING)
 
     async def merged(self, excerpts: Sequence[Excerpt], stage: Stage) -> str:
+        excerpts = [it._replace(text=self._hide.text(it.text)) for it in excerpts]
         while len(excerpts) > 1:
             chunks = await anyio.to_thread.run_sync(self._chunker.add, excerpts) + self._chunker.flush()
             summarised = []
@@ -79,7 +87,7 @@ class MapReduceSummariser:
                 items = await tx.items.load(self._row.key, positions)
             if len(items) < len(positions):
                 raise thread_not_found(self._row.thread.thread_id)
-            for chunk in await anyio.to_thread.run_sync(self._chunker.add_items, items.values()):
+            for chunk in await anyio.to_thread.run_sync(self._chunker.add_items, map(self._hide.item, items.values())):
                 yield chunk
         for chunk in self._chunker.flush():
             yield chunk

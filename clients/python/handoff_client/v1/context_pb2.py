@@ -27,15 +27,15 @@ from handoff_client.v1 import handoff_pb2 as handoff__service_dot_v1_dot_handoff
 from handoff_client.v1 import model_pb2 as handoff__service_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n handoff_service/v1/context.proto\x12\nhandoff.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a handoff_service/v1/handoff.proto\x1a\x1ehandoff_service/v1/model.proto\"\xed\x02\n\x15PrepareContextRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\"\n\x06target\x18\x02 \x01(\x0b\x32\x12.handoff.v1.Target\x12\x11\n\tuser_text\x18\x03 \x01(\t\x12+\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x16.handoff.v1.Attachment\x12\x0e\n\x06system\x18\x05 \x01(\t\x12\x15\n\rtrigger_share\x18\x06 \x01(\x01\x12\x14\n\x07reserve\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x19\n\x11max_result_tokens\x18\x08 \x01(\x05\x12\x18\n\x10max_reply_tokens\x18\t \x01(\x05\x12\x10\n\x08provider\x18\n \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x0b \x01(\t\x12\x1e\n\x16\x61llow_continuity_break\x18\x0c \x01(\x08\x12\x1b\n\x13\x64\x65\x66\x65rred_tools_json\x18\r \x01(\tB\n\n\x08_reserve\"\x8f\x02\n\rContextBudget\x12\x0e\n\x06window\x18\x01 \x01(\x05\x12/\n\rwindow_source\x18\x02 \x01(\x0e\x32\x18.handoff.v1.WindowSource\x12\x0f\n\x07trigger\x18\x03 \x01(\x05\x12\x13\n\x0bused_tokens\x18\x04 \x01(\x05\x12\x18\n\x10\x65stimated_tokens\x18\x05 \x01(\x05\x12,\n\x0b\x63\x61libration\x18\x06 \x01(\x0b\x32\x17.handoff.v1.Calibration\x12\x1a\n\x12tool_output_tokens\x18\x07 \x01(\x05\x12\x19\n\x11max_result_tokens\x18\x08 \x01(\x05\x12\x18\n\x10max_reply_tokens\x18\t \x01(\x05\"5\n\x0b\x43\x61libration\x12\r\n\x05scale\x18\x01 \x01(\x01\x12\x17\n\x0foverhead_tokens\x18\x02 \x01(\x05\"\xbe\x02\n\x16PrepareContextResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\t\x12\r\n\x05layer\x18\x04 \x01(\x05\x12\x11\n\tcompacted\x18\x05 \x01(\x08\x12)\n\x06\x62udget\x18\x06 \x01(\x0b\x32\x19.handoff.v1.ContextBudget\x12\x15\n\rtail_position\x18\x07 \x01(\x05\x12\"\n\x07omitted\x18\x08 \x03(\x0b\x32\x11.handoff.v1.Range\x12\x11\n\tshortened\x18\t \x03(\x05\x12\x13\n\x0bsummary_ids\x18\n \x03(\t\x12\x15\n\rcheckpoint_id\x18\x0b \x01(\t\x12\x10\n\x08warnings\x18\x0c \x03(\t\x12\x13\n\x0bnot_carried\x18\r \x03(\t\"e\n\x12ReportUsageRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x12\n\nusage_json\x18\x03 \x01(\t\x12\x14\n\x0cinput_tokens\x18\x04 \x01(\x05\"v\n\x13ReportUsageResponse\x12\x18\n\x10\x65stimated_tokens\x18\x01 \x01(\x05\x12\x17\n\x0freported_tokens\x18\x02 \x01(\x05\x12,\n\x0b\x63\x61libration\x18\x03 \x01(\x0b\x32\x17.handoff.v1.Calibration\"\xa4\x01\n\x15ReportOverflowRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x13\n\x06status\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\t\n\x07_status\"\x81\x01\n\x16ReportOverflowResponse\x12\x32\n\x07verdict\x18\x01 \x01(\x0b\x32!.handoff.v1.ClassifyErrorResponse\x12\x33\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\".handoff.v1.PrepareContextResponse\"\xf8\x01\n\x17PlanContinuationRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x18\n\x0bused_tokens\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12(\n\x06policy\x18\x04 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12*\n\x08\x66\x61llback\x18\x05 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12\x15\n\rcannot_inline\x18\x06 \x01(\x08\x42\x0e\n\x0c_used_tokens\"\x89\x01\n\x18PlanContinuationResponse\x12\x0b\n\x03\x64ue\x18\x01 \x01(\x08\x12(\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\x13\n\x0bused_tokens\x18\x04 \x01(\x05\x12\x11\n\tthreshold\x18\x05 \x01(\x05\"T\n\x12\x43heckpointIdentity\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\x0b\n\x03\x61pi\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x04 \x01(\t\"\xf4\x01\n\nCheckpoint\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x30\n\x08identity\x18\x02 \x01(\x0b\x32\x1e.handoff.v1.CheckpointIdentity\x12\x16\n\x0eproducer_model\x18\x03 \x01(\t\x12\x18\n\x10through_position\x18\x04 \x01(\x05\x12\x0e\n\x06tokens\x18\x05 \x01(\x05\x12\x14\n\x0c\x61\x63tive_tools\x18\x06 \x03(\t\x12\x14\n\x0c\x63\x61talog_hash\x18\x07 \x01(\t\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xfa\x01\n\x15SaveCheckpointRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.handoff.v1.CheckpointIdentity\x12\x13\n\x0boutput_json\x18\x04 \x01(\t\x12\x16\n\x0eproducer_model\x18\x05 \x01(\t\x12\x18\n\x10through_position\x18\x06 \x01(\x05\x12\x0e\n\x06tokens\x18\x07 \x01(\x05\x12\x14\n\x0c\x61\x63tive_tools\x18\x08 \x03(\t\x12\x1b\n\x13\x64\x65\x66\x65rred_tools_json\x18\t \x01(\t\"D\n\x16SaveCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.handoff.v1.Checkpoint\"w\n\x17\x43reateCheckpointRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x14\n\x0c\x61\x63tive_tools\x18\x03 \x03(\t\"X\n\x18\x43reateCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.handoff.v1.Checkpoint\x12\x10\n\x08warnings\x18\x02 \x03(\t\"R\n\x16ListCheckpointsRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"_\n\x17ListCheckpointsResponse\x12+\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x16.handoff.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*w\n\x0c\x43ontinuation\x12\x1c\n\x18\x43ONTINUATION_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43ONTINUATION_INLINE\x10\x01\x12\x1a\n\x16\x43ONTINUATION_FOLLOW_UP\x10\x02\x12\x14\n\x10\x43ONTINUATION_OFF\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n handoff_service/v1/context.proto\x12\nhandoff.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a handoff_service/v1/handoff.proto\x1a\x1ehandoff_service/v1/model.proto\"\xed\x02\n\x15PrepareContextRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\"\n\x06target\x18\x02 \x01(\x0b\x32\x12.handoff.v1.Target\x12\x11\n\tuser_text\x18\x03 \x01(\t\x12+\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x16.handoff.v1.Attachment\x12\x0e\n\x06system\x18\x05 \x01(\t\x12\x15\n\rtrigger_share\x18\x06 \x01(\x01\x12\x14\n\x07reserve\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x19\n\x11max_result_tokens\x18\x08 \x01(\x05\x12\x18\n\x10max_reply_tokens\x18\t \x01(\x05\x12\x10\n\x08provider\x18\n \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x0b \x01(\t\x12\x1e\n\x16\x61llow_continuity_break\x18\x0c \x01(\x08\x12\x1b\n\x13\x64\x65\x66\x65rred_tools_json\x18\r \x01(\tB\n\n\x08_reserve\"\x8f\x02\n\rContextBudget\x12\x0e\n\x06window\x18\x01 \x01(\x05\x12/\n\rwindow_source\x18\x02 \x01(\x0e\x32\x18.handoff.v1.WindowSource\x12\x0f\n\x07trigger\x18\x03 \x01(\x05\x12\x13\n\x0bused_tokens\x18\x04 \x01(\x05\x12\x18\n\x10\x65stimated_tokens\x18\x05 \x01(\x05\x12,\n\x0b\x63\x61libration\x18\x06 \x01(\x0b\x32\x17.handoff.v1.Calibration\x12\x1a\n\x12tool_output_tokens\x18\x07 \x01(\x05\x12\x19\n\x11max_result_tokens\x18\x08 \x01(\x05\x12\x18\n\x10max_reply_tokens\x18\t \x01(\x05\"5\n\x0b\x43\x61libration\x12\r\n\x05scale\x18\x01 \x01(\x01\x12\x17\n\x0foverhead_tokens\x18\x02 \x01(\x05\"\xe8\x02\n\x16PrepareContextResponse\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\t\x12\r\n\x05layer\x18\x04 \x01(\x05\x12\x11\n\tcompacted\x18\x05 \x01(\x08\x12)\n\x06\x62udget\x18\x06 \x01(\x0b\x32\x19.handoff.v1.ContextBudget\x12\x15\n\rtail_position\x18\x07 \x01(\x05\x12\"\n\x07omitted\x18\x08 \x03(\x0b\x32\x11.handoff.v1.Range\x12\x11\n\tshortened\x18\t \x03(\x05\x12\x13\n\x0bsummary_ids\x18\n \x03(\t\x12\x15\n\rcheckpoint_id\x18\x0b \x01(\t\x12\x10\n\x08warnings\x18\x0c \x03(\t\x12\x13\n\x0bnot_carried\x18\r \x03(\t\x12(\n\tredaction\x18\x0e \x01(\x0b\x32\x15.handoff.v1.Redaction\"e\n\x12ReportUsageRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x12\n\nusage_json\x18\x03 \x01(\t\x12\x14\n\x0cinput_tokens\x18\x04 \x01(\x05\"v\n\x13ReportUsageResponse\x12\x18\n\x10\x65stimated_tokens\x18\x01 \x01(\x05\x12\x17\n\x0freported_tokens\x18\x02 \x01(\x05\x12,\n\x0b\x63\x61libration\x18\x03 \x01(\x0b\x32\x17.handoff.v1.Calibration\"\xa4\x01\n\x15ReportOverflowRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\ncontext_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x13\n\x06status\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\t\n\x07_status\"\x81\x01\n\x16ReportOverflowResponse\x12\x32\n\x07verdict\x18\x01 \x01(\x0b\x32!.handoff.v1.ClassifyErrorResponse\x12\x33\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\".handoff.v1.PrepareContextResponse\"\xf8\x01\n\x17PlanContinuationRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x18\n\x0bused_tokens\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12(\n\x06policy\x18\x04 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12*\n\x08\x66\x61llback\x18\x05 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12\x15\n\rcannot_inline\x18\x06 \x01(\x08\x42\x0e\n\x0c_used_tokens\"\x89\x01\n\x18PlanContinuationResponse\x12\x0b\n\x03\x64ue\x18\x01 \x01(\x08\x12(\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x18.handoff.v1.Continuation\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\x13\n\x0bused_tokens\x18\x04 \x01(\x05\x12\x11\n\tthreshold\x18\x05 \x01(\x05\"T\n\x12\x43heckpointIdentity\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\x0b\n\x03\x61pi\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x04 \x01(\t\"\xf4\x01\n\nCheckpoint\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x30\n\x08identity\x18\x02 \x01(\x0b\x32\x1e.handoff.v1.CheckpointIdentity\x12\x16\n\x0eproducer_model\x18\x03 \x01(\t\x12\x18\n\x10through_position\x18\x04 \x01(\x05\x12\x0e\n\x06tokens\x18\x05 \x01(\x05\x12\x14\n\x0c\x61\x63tive_tools\x18\x06 \x03(\t\x12\x14\n\x0c\x63\x61talog_hash\x18\x07 \x01(\t\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xfa\x01\n\x15SaveCheckpointRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.handoff.v1.CheckpointIdentity\x12\x13\n\x0boutput_json\x18\x04 \x01(\t\x12\x16\n\x0eproducer_model\x18\x05 \x01(\t\x12\x18\n\x10through_position\x18\x06 \x01(\x05\x12\x0e\n\x06tokens\x18\x07 \x01(\x05\x12\x14\n\x0c\x61\x63tive_tools\x18\x08 \x03(\t\x12\x1b\n\x13\x64\x65\x66\x65rred_tools_json\x18\t \x01(\t\"D\n\x16SaveCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.handoff.v1.Checkpoint\"w\n\x17\x43reateCheckpointRequest\x12\x32\n\x07request\x18\x01 \x01(\x0b\x32!.handoff.v1.PrepareContextRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x14\n\x0c\x61\x63tive_tools\x18\x03 \x03(\t\"X\n\x18\x43reateCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.handoff.v1.Checkpoint\x12\x10\n\x08warnings\x18\x02 \x03(\t\"R\n\x16ListCheckpointsRequest\x12\x11\n\tthread_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"_\n\x17ListCheckpointsResponse\x12+\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x16.handoff.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*w\n\x0c\x43ontinuation\x12\x1c\n\x18\x43ONTINUATION_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43ONTINUATION_INLINE\x10\x01\x12\x1a\n\x16\x43ONTINUATION_FOLLOW_UP\x10\x02\x12\x14\n\x10\x43ONTINUATION_OFF\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'handoff_client.v1.context_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CONTINUATION']._serialized_start=3126
-  _globals['_CONTINUATION']._serialized_end=3245
+  _globals['_CONTINUATION']._serialized_start=3168
+  _globals['_CONTINUATION']._serialized_end=3287
   _globals['_PREPARECONTEXTREQUEST']._serialized_start=148
   _globals['_PREPARECONTEXTREQUEST']._serialized_end=513
   _globals['_CONTEXTBUDGET']._serialized_start=516
@@ -43,33 +43,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CALIBRATION']._serialized_start=789
   _globals['_CALIBRATION']._serialized_end=842
   _globals['_PREPARECONTEXTRESPONSE']._serialized_start=845
-  _globals['_PREPARECONTEXTRESPONSE']._serialized_end=1163
-  _globals['_REPORTUSAGEREQUEST']._serialized_start=1165
-  _globals['_REPORTUSAGEREQUEST']._serialized_end=1266
-  _globals['_REPORTUSAGERESPONSE']._serialized_start=1268
-  _globals['_REPORTUSAGERESPONSE']._serialized_end=1386
-  _globals['_REPORTOVERFLOWREQUEST']._serialized_start=1389
-  _globals['_REPORTOVERFLOWREQUEST']._serialized_end=1553
-  _globals['_REPORTOVERFLOWRESPONSE']._serialized_start=1556
-  _globals['_REPORTOVERFLOWRESPONSE']._serialized_end=1685
-  _globals['_PLANCONTINUATIONREQUEST']._serialized_start=1688
-  _globals['_PLANCONTINUATIONREQUEST']._serialized_end=1936
-  _globals['_PLANCONTINUATIONRESPONSE']._serialized_start=1939
-  _globals['_PLANCONTINUATIONRESPONSE']._serialized_end=2076
-  _globals['_CHECKPOINTIDENTITY']._serialized_start=2078
-  _globals['_CHECKPOINTIDENTITY']._serialized_end=2162
-  _globals['_CHECKPOINT']._serialized_start=2165
-  _globals['_CHECKPOINT']._serialized_end=2409
-  _globals['_SAVECHECKPOINTREQUEST']._serialized_start=2412
-  _globals['_SAVECHECKPOINTREQUEST']._serialized_end=2662
-  _globals['_SAVECHECKPOINTRESPONSE']._serialized_start=2664
-  _globals['_SAVECHECKPOINTRESPONSE']._serialized_end=2732
-  _globals['_CREATECHECKPOINTREQUEST']._serialized_start=2734
-  _globals['_CREATECHECKPOINTREQUEST']._serialized_end=2853
-  _globals['_CREATECHECKPOINTRESPONSE']._serialized_start=2855
-  _globals['_CREATECHECKPOINTRESPONSE']._serialized_end=2943
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=2945
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=3027
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=3029
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=3124
+  _globals['_PREPARECONTEXTRESPONSE']._serialized_end=1205
+  _globals['_REPORTUSAGEREQUEST']._serialized_start=1207
+  _globals['_REPORTUSAGEREQUEST']._serialized_end=1308
+  _globals['_REPORTUSAGERESPONSE']._serialized_start=1310
+  _globals['_REPORTUSAGERESPONSE']._serialized_end=1428
+  _globals['_REPORTOVERFLOWREQUEST']._serialized_start=1431
+  _globals['_REPORTOVERFLOWREQUEST']._serialized_end=1595
+  _globals['_REPORTOVERFLOWRESPONSE']._serialized_start=1598
+  _globals['_REPORTOVERFLOWRESPONSE']._serialized_end=1727
+  _globals['_PLANCONTINUATIONREQUEST']._serialized_start=1730
+  _globals['_PLANCONTINUATIONREQUEST']._serialized_end=1978
+  _globals['_PLANCONTINUATIONRESPONSE']._serialized_start=1981
+  _globals['_PLANCONTINUATIONRESPONSE']._serialized_end=2118
+  _globals['_CHECKPOINTIDENTITY']._serialized_start=2120
+  _globals['_CHECKPOINTIDENTITY']._serialized_end=2204
+  _globals['_CHECKPOINT']._serialized_start=2207
+  _globals['_CHECKPOINT']._serialized_end=2451
+  _globals['_SAVECHECKPOINTREQUEST']._serialized_start=2454
+  _globals['_SAVECHECKPOINTREQUEST']._serialized_end=2704
+  _globals['_SAVECHECKPOINTRESPONSE']._serialized_start=2706
+  _globals['_SAVECHECKPOINTRESPONSE']._serialized_end=2774
+  _globals['_CREATECHECKPOINTREQUEST']._serialized_start=2776
+  _globals['_CREATECHECKPOINTREQUEST']._serialized_end=2895
+  _globals['_CREATECHECKPOINTRESPONSE']._serialized_start=2897
+  _globals['_CREATECHECKPOINTRESPONSE']._serialized_end=2985
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=2987
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=3069
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=3071
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=3166
 # @@protoc_insertion_point(module_scope)

@@ -293,6 +293,7 @@ class Target(_message.Message):
     READ_TOOL_NAME_FIELD_NUMBER: _builtins.int
     CACHE_MARKS_FIELD_NUMBER: _builtins.int
     OMIT_ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    REDACT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """As the provider or a router writes it."""
     format: _builtins.str
@@ -316,6 +317,8 @@ class Target(_message.Message):
     """Sets cache marks for a model that caches only on request: Claude, and Nova on Bedrock."""
     omit_attachments: _builtins.bool
     """Sends only the new turn's attachments, and names those of the history."""
+    redact: _builtins.bool
+    """Hides secrets in all that this target is sent or reads back. A server may do so whatever this says."""
     @_builtins.property
     def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """With `model`, the selection that earlier usage is compared against."""
@@ -336,14 +339,53 @@ class Target(_message.Message):
         read_tool_name: _builtins.str = ...,
         cache_marks: _builtins.bool = ...,
         omit_attachments: _builtins.bool = ...,
+        redact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_marks", b"cache_marks", "context_window", b"context_window", "format", b"format", "include_read_tools", b"include_read_tools", "max_output_tokens", b"max_output_tokens", "model", b"model", "omit_attachments", b"omit_attachments", "options", b"options", "provider_thread_id", b"provider_thread_id", "read_tool_name", b"read_tool_name", "template", b"template", "tool_definitions_json", b"tool_definitions_json", "tool_mode", b"tool_mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_marks", b"cache_marks", "context_window", b"context_window", "format", b"format", "include_read_tools", b"include_read_tools", "max_output_tokens", b"max_output_tokens", "model", b"model", "omit_attachments", b"omit_attachments", "options", b"options", "provider_thread_id", b"provider_thread_id", "read_tool_name", b"read_tool_name", "redact", b"redact", "template", b"template", "tool_definitions_json", b"tool_definitions_json", "tool_mode", b"tool_mode"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Target: _TypeAlias = Target  # noqa: Y015
+
+@_typing.final
+class Redaction(_message.Message):
+    """What is hidden from a target, whether it was sent or left to be read back. It never holds a secret."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    KINDS_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    USER_TEXT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """Of different secrets."""
+    user_text: _builtins.str
+    """The request's `user_text` as it was sent, if that held a secret."""
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As the stand-ins name them: "github-pat" for "[REDACTED:github-pat:3fa9c1]"."""
+
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The items that hold any."""
+
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        kinds: _abc.Iterable[_builtins.str] | None = ...,
+        positions: _abc.Iterable[_builtins.int] | None = ...,
+        user_text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "kinds", b"kinds", "positions", b"positions", "user_text", b"user_text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Redaction: _TypeAlias = Redaction  # noqa: Y015
 
 @_typing.final
 class PrepareHandoffRequest(_message.Message):
@@ -598,6 +640,7 @@ class PrepareHandoffResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     NOT_CARRIED_FIELD_NUMBER: _builtins.int
     READ_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTION_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     handoff_id: _builtins.str
     state: Global___DeliveryState.ValueType
@@ -635,6 +678,10 @@ class PrepareHandoffResponse(_message.Message):
     def not_carried(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What this target cannot take."""
 
+    @_builtins.property
+    def redaction(self) -> Global___Redaction:
+        """Only if the handoff was redacted."""
+
     def __init__(
         self,
         *,
@@ -653,10 +700,11 @@ class PrepareHandoffResponse(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         not_carried: _abc.Iterable[_builtins.str] | None = ...,
         read_token: _builtins.str = ...,
+        redaction: Global___Redaction | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "redaction", b"redaction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "delta", b"delta", "handoff_id", b"handoff_id", "history", b"history", "items", b"items", "never_given", b"never_given", "not_carried", b"not_carried", "omitted", b"omitted", "payload", b"payload", "pointed", b"pointed", "previewed", b"previewed", "read_token", b"read_token", "state", b"state", "thread_id", b"thread_id", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "delta", b"delta", "handoff_id", b"handoff_id", "history", b"history", "items", b"items", "never_given", b"never_given", "not_carried", b"not_carried", "omitted", b"omitted", "payload", b"payload", "pointed", b"pointed", "previewed", b"previewed", "read_token", b"read_token", "redaction", b"redaction", "state", b"state", "thread_id", b"thread_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

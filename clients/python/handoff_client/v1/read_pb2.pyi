@@ -79,6 +79,7 @@ class ThreadReadRequest(_message.Message):
     AFTER_POSITION_FIELD_NUMBER: _builtins.int
     FROM_TAIL_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    REDACT_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     item_id: _builtins.str
     """An item's id, or its short reference, such as "#42". "work" is the whole record of the work."""
@@ -93,6 +94,8 @@ class ThreadReadRequest(_message.Message):
     """The page is the newest items instead."""
     limit: _builtins.int
     """Items in a page. Default 20, at most 100."""
+    redact: _builtins.bool
+    """Hides secrets. Offsets then count in the redacted text."""
     def __init__(
         self,
         *,
@@ -104,10 +107,11 @@ class ThreadReadRequest(_message.Message):
         after_position: _builtins.int = ...,
         from_tail: _builtins.bool = ...,
         limit: _builtins.int = ...,
+        redact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_position", b"after_position", "from_tail", b"from_tail", "item_id", b"item_id", "limit", b"limit", "max_chars_per_item", b"max_chars_per_item", "text_offset", b"text_offset", "thread_id", b"thread_id", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_position", b"after_position", "from_tail", b"from_tail", "item_id", b"item_id", "limit", b"limit", "max_chars_per_item", b"max_chars_per_item", "redact", b"redact", "text_offset", b"text_offset", "thread_id", b"thread_id", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -233,6 +237,7 @@ class ThreadSearchRequest(_message.Message):
     NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     DISTINCT_FIELD_NUMBER: _builtins.int
     SNIPPET_CHARS_FIELD_NUMBER: _builtins.int
+    REDACT_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     query: _builtins.str
     """Plain text. No character is an operator."""
@@ -250,6 +255,8 @@ class ThreadSearchRequest(_message.Message):
     """Leave out near copies of a hit, except the newest. By default they follow the hits that differ."""
     snippet_chars: _builtins.int
     """About how long a snippet is, in code points. Default 1,000, or 500 for tool activity. At most 4,000."""
+    redact: _builtins.bool
+    """Hides secrets, and matches only what is left."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_model_pb2.ItemKind.ValueType]:
         """Only items of these kinds."""
@@ -267,10 +274,11 @@ class ThreadSearchRequest(_message.Message):
         newest_first: _builtins.bool = ...,
         distinct: _builtins.bool = ...,
         snippet_chars: _builtins.int = ...,
+        redact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["distinct", b"distinct", "exact", b"exact", "kinds", b"kinds", "limit", b"limit", "newest_first", b"newest_first", "query", b"query", "role", b"role", "snippet_chars", b"snippet_chars", "thread_id", b"thread_id", "whole_project", b"whole_project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distinct", b"distinct", "exact", b"exact", "kinds", b"kinds", "limit", b"limit", "newest_first", b"newest_first", "query", b"query", "redact", b"redact", "role", b"role", "snippet_chars", b"snippet_chars", "thread_id", b"thread_id", "whole_project", b"whole_project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -141,6 +141,7 @@ class CompactThreadRequest(_message.Message):
     SUMMARISER_FIELD_NUMBER: _builtins.int
     KEEP_RECENT_TOKENS_FIELD_NUMBER: _builtins.int
     THROUGH_POSITION_FIELD_NUMBER: _builtins.int
+    REDACT_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     dry_run: _builtins.bool
     """Send the statistics and stop."""
@@ -149,6 +150,8 @@ class CompactThreadRequest(_message.Message):
     """Leave this much of the end unsummarised. The default is the server's."""
     through_position: _builtins.int
     """Summarise up to this position instead."""
+    redact: _builtins.bool
+    """Hides secrets from the summariser."""
     def __init__(
         self,
         *,
@@ -157,10 +160,11 @@ class CompactThreadRequest(_message.Message):
         summariser: Global___Summariser.ValueType = ...,
         keep_recent_tokens: _builtins.int | None = ...,
         through_position: _builtins.int | None = ...,
+        redact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_recent_tokens", b"_keep_recent_tokens", "_through_position", b"_through_position", "keep_recent_tokens", b"keep_recent_tokens", "through_position", b"through_position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_recent_tokens", b"_keep_recent_tokens", "_through_position", b"_through_position", "dry_run", b"dry_run", "keep_recent_tokens", b"keep_recent_tokens", "summariser", b"summariser", "thread_id", b"thread_id", "through_position", b"through_position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_recent_tokens", b"_keep_recent_tokens", "_through_position", b"_through_position", "dry_run", b"dry_run", "keep_recent_tokens", b"keep_recent_tokens", "redact", b"redact", "summariser", b"summariser", "thread_id", b"thread_id", "through_position", b"through_position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_recent_tokens: _TypeAlias = _typing.Literal["keep_recent_tokens"]  # noqa: Y015
     _WhichOneofArgType__keep_recent_tokens: _TypeAlias = _typing.Literal["_keep_recent_tokens", b"_keep_recent_tokens"]  # noqa: Y015
