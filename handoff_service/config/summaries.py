@@ -1,4 +1,8 @@
-"""The `[summaries]` table."""
+"""The `[summaries]` table.
+
+`summary_tokens` is in the summariser's tokens, and is lowered for a small window so that three summaries fit in a
+chunk. The other sizes are in o200k tokens. The tail of `keep_recent_tokens` grows to hold open items and a whole reply.
+"""
 
 from dataclasses import dataclass, field
 

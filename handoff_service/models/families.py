@@ -1,4 +1,9 @@
-"""What a model's name tells about it. docs/benchmarks.md says where each figure comes from."""
+"""What a model's name tells about it. docs/benchmarks.md says where each figure comes from.
+
+A safety factor is at or above the 95th percentile of the measured ratios. Image prices are the providers' published
+formulas: OpenAI's for its highest detail, and Gemini's for its default. The text of a PDF page is an allowance for a
+dense page, and for Claude the top of Anthropic's range.
+"""
 
 import re
 from dataclasses import dataclass, replace

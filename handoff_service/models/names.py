@@ -1,4 +1,8 @@
-"""Model ids as people write them, reduced to one spelling."""
+"""Model ids as people write them, reduced to one spelling.
+
+Dates, Vertex paths, Bedrock ARNs, `-latest`, fine-tunes, Ollama tags and GGUF file names are all understood. A suffix
+such as `-16k` or `-32768` gives the window of a model that is not listed.
+"""
 
 import re
 from dataclasses import dataclass

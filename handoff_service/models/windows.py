@@ -1,4 +1,9 @@
-"""The vendored table of model limits, which scripts/refresh_models.py writes."""
+"""The vendored table of model limits, which scripts/refresh_models.py writes.
+
+A window is the advertised one less the output, where the maker keeps those apart. The maker's figure holds, and the
+smaller one if the sources disagree. With none, the median of the model's hosts does. To refresh the table, upgrade
+`litellm` and `models-dev` and run the script.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace

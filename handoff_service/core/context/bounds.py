@@ -1,4 +1,8 @@
-"""The sizes that a context is held to."""
+"""The sizes that a context is held to.
+
+The tool output that the next reply can afford is `window - used - max(8,000, window / 4)`, where the 8,000 is at most
+half of a small window.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

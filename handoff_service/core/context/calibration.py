@@ -1,4 +1,7 @@
-"""Correcting estimates by the usage that a provider reported."""
+"""Correcting estimates by the usage that a provider reported.
+
+Tool definitions that the service never sees become overhead, and a denser or looser tokenizer becomes scale.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

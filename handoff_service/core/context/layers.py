@@ -1,4 +1,9 @@
-"""Choosing a cut: the lowest layer whose tail and summaries fit well under the trigger."""
+"""Choosing a cut: the lowest layer whose tail and summaries fit well under the trigger.
+
+A cut goes to half the trigger or less. If what is never cut takes about that much already, it goes halfway from there
+to the trigger. A reply whose calls alone are too large is previewed, and so, with a warning, is a user message that is
+too large and has been answered already. A summary that arrives between two cuts waits for the next.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Which attachments a handoff sends: the new turn's, those of the request being worked on, and then others by worth."""
+"""Which attachments a handoff sends: the new turn's, those of the request being worked on, and then others by worth.
+
+One of the request's that would leave under 1,024 tokens for the rest is only named. Text gives up no room to the others
+under the `recent` policy or worst-case accounting.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""What the curator's model is asked, and what of its replies is accepted. Texts travel as JSON, so they stay data."""
+"""What the curator's model is asked, and what of its replies is accepted. Texts travel as JSON, so they stay data.
+
+A reply may hold eight proposals. One with the category and title of a model's entry corrects that entry, and one whose
+wording was deleted before is refused. After three malformed replies, their messages are passed over.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence

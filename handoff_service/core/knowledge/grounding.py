@@ -1,4 +1,9 @@
-"""Holding what a model writes to the item that it cites."""
+"""Holding what a model writes to the item that it cites.
+
+A preference must cite a user message, a decision a message or a plan, and a trap or a note any item that was shown. A
+proposal is refused if under half of its words are in that item, so a bare "yes, always" cannot become a preference.
+Negation is recognised in English, Chinese and Japanese.
+"""
 
 import re
 from collections.abc import Sequence

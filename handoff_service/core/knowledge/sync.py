@@ -1,4 +1,8 @@
-"""What a file's section changes in the store: a three-way merge, whose base is the section as it was exported."""
+"""What a file's section changes in the store: a three-way merge, whose base is the section as it was exported.
+
+A change on one side alone holds. If both sides edited an entry, both wordings are kept, with a warning. An edit on one
+side outranks a removal on the other. A wording that is too long or empty is left in the file, with a warning.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

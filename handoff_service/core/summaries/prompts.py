@@ -1,6 +1,9 @@
 """What a summariser is asked, in prompts that fit its window.
 
 As in a handoff, each line of ours starts with a marker that occurs in none of the quoted texts.
+
+Items are cut into prompts at their borders. A message that is too large for one prompt is divided, and of such a tool
+call the model sees only the start and the end. The leading system prompt, reasoning and provider state are never sent.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,10 @@
-"""Finding the checkpoint that a target may be given, and what goes with it."""
+"""Finding the checkpoint that a target may be given, and what goes with it.
+
+A request holds the fresh system prompt, the checkpoint and its deferred tools, a note on reading back if the target has
+the read tools, and then the later items, which are cut as any others. The deferred tools that were active come back in
+an `additional_tools` item right after an OpenAI checkpoint, and among the request's `tools` for Anthropic. A changed
+catalog of them gives a warning.
+"""
 
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.context.checkpoint import APIS, CheckpointReplay, Identity, catalog_hash, continuity_break

@@ -1,4 +1,8 @@
-"""Summaries and retention that nobody waits for."""
+"""Summaries and retention that nobody waits for.
+
+A context starts a summary at three quarters of its trigger, and after a cut. Retention is applied to a thread after
+each write, and to every thread each minute.
+"""
 
 from functools import partial
 

@@ -1,4 +1,9 @@
-"""The configured models: which one to use, how much it takes, and asking it."""
+"""The configured models: which one to use, how much it takes, and asking it.
+
+A reply that reaches its limit gets one more try, which asks for half the words. After that the fault is `length` if it
+stopped at the limit, and `too_long` if it is over 1.5 times the limit or replies do not shrink when merged. Errors and
+logs hold neither the key nor the address, nor a provider's own error text, which can repeat them.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,6 +1,10 @@
 """Builds the turns of a request from portable steps, obeying a set of rules.
 
 It works in one pass and only ever touches the last turn, so appending steps leaves the earlier turns as they were.
+
+Neighbours of one role are joined. Gemini before 3 gets no call ids. An unsigned call gets Google's placeholder
+signature for Gemini; Kimi and DeepSeek get their own `reasoning_content` (in a handoff, that of an open tool loop), or
+else one space. Bedrock gets a tool named `no_tools` when a history has calls and the request has no tools.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,9 @@
 
 A mark is a `cache_control` field on a block, or on Bedrock a `cachePoint` block after it. The provider caches tools,
 then the system prompt, then messages, and looks for an earlier request's entry only some 20 blocks back from each mark.
+
+Past the limit of four, the caller's marks on the tools and the system prompt are kept, and then the newest. Nova gets
+none beside tool calls or results.
 """
 
 from collections.abc import Iterator

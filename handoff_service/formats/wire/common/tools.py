@@ -1,4 +1,8 @@
-"""Tool definitions as a target takes them."""
+"""Tool definitions as a target takes them.
+
+`strict` is kept for OpenAI's formats, and for up to 20 tools from Claude 4.5 if they have no numeric bounds or
+`maxItems`. Built-in tools and namespaces are kept in their own format; elsewhere a namespace's functions stand alone.
+"""
 
 import json
 from collections.abc import Sequence
