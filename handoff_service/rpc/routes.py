@@ -14,6 +14,7 @@ from handoff_service.usecases.context.prepare import prepare_context
 from handoff_service.usecases.context.reports import report_overflow, report_usage
 from handoff_service.usecases.erase.erase_item import erase_item
 from handoff_service.usecases.handoff.deliver import record_delivery
+from handoff_service.usecases.handoff.lookup import get_handoff, list_handoffs
 from handoff_service.usecases.handoff.prepare import prepare_handoff
 from handoff_service.usecases.ingest.append import append
 from handoff_service.usecases.ingest.import_log import import_log
@@ -72,6 +73,8 @@ ROUTES = {
     "ExportThread": Route(export_thread, Scope.READ),
     "PrepareHandoff": Route(prepare_handoff, Scope.WRITE),
     "RecordDelivery": Route(record_delivery, Scope.WRITE),
+    "GetHandoff": Route(get_handoff, Scope.READ),
+    "ListHandoffs": Route(list_handoffs, Scope.READ),
     "ClassifyError": Route(classify, Scope.READ),
     "ThreadRead": Route(thread_read, Scope.READ, open_to_tokens=True),
     # Reading back

@@ -104,6 +104,11 @@ class Items:
         sql = "SELECT 1 FROM items WHERE thread_key = ? AND revision > ? AND (undone = 1 OR fingerprint = ?) LIMIT 1"
         return bool(await self._connection.fetch(sql, thread_key, version, ERASED))
 
+    async def removed(self, thread_key: int) -> dict[int, tuple[Kind, int, bool]]:
+        """By position, the items that are rolled back or pruned: each one's kind, revision, and whether the former."""
+        sql = "SELECT position, kind, revision, undone FROM items WHERE thread_key = ? AND undone + pruned > 0"
+        return {it[0]: (_KINDS[it[1]], it[2], bool(it[3])) for it in await self._connection.fetch(sql, thread_key)}
+
     async def rows_by_id(self, thread_key: int, item_ids: Sequence[str]) -> dict[str, ItemRow]:
         return {head.item_id: head for head in await self._rows_in(thread_key, "item_id", item_ids)}
 

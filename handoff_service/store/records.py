@@ -90,6 +90,13 @@ class Records:
             record_type, thread_key, topic, f"sequence DESC, key LIMIT {limit:d} OFFSET {skip:d}"
         )
 
+    async def latest(self, record_type: RecordType[T], thread_key: int, limit: int, before: int) -> list[tuple[int, T]]:
+        """Of every topic, the last inserted first, each with a cursor to pass as `before`. Zero starts at the end."""
+        where = f"thread_key = ? AND shelf = ? AND {SHOWN_RECORD}{f' AND key < {before:d}' if before else ''}"
+        sql = f"SELECT key, body FROM records WHERE {where} ORDER BY key + 0 DESC LIMIT {limit:d}"
+        rows = await self._connection.fetch(sql, thread_key, record_type.name, thread_key)
+        return [(row[0], record_type.parse(row[1])) for row in rows]
+
     async def delete(self, record_type: RecordType[T], thread_key: int, record_ids: Sequence[str]) -> None:
         for batch in batches(record_ids):
             sql = f"DELETE FROM records WHERE thread_key = ? AND shelf = ? AND record_id IN ({marks(batch)})"

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from handoff_service.v1 import model_pb2 as _model_pb2
@@ -253,6 +254,86 @@ DELIVERY_MODE_INLINE: DeliveryMode.ValueType  # 1
 DELIVERY_MODE_INJECTED: DeliveryMode.ValueType  # 2
 """Put into the native thread ahead of the new turn."""
 Global___DeliveryMode: _TypeAlias = DeliveryMode  # noqa: Y015
+
+class _Treatment:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TreatmentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Treatment.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TREATMENT_UNSPECIFIED: _Treatment.ValueType  # 0
+    TREATMENT_WHOLE: _Treatment.ValueType  # 1
+    TREATMENT_PREVIEWED: _Treatment.ValueType  # 2
+    """A labelled part: a preview, an opening or an excerpt."""
+    TREATMENT_POINTED: _Treatment.ValueType  # 3
+    """A line in the record of the work."""
+    TREATMENT_LEFT_OUT: _Treatment.ValueType  # 4
+
+class Treatment(_Treatment, metaclass=_TreatmentEnumTypeWrapper):
+    """How much of an item a handoff sent."""
+
+TREATMENT_UNSPECIFIED: Treatment.ValueType  # 0
+TREATMENT_WHOLE: Treatment.ValueType  # 1
+TREATMENT_PREVIEWED: Treatment.ValueType  # 2
+"""A labelled part: a preview, an opening or an excerpt."""
+TREATMENT_POINTED: Treatment.ValueType  # 3
+"""A line in the record of the work."""
+TREATMENT_LEFT_OUT: Treatment.ValueType  # 4
+Global___Treatment: _TypeAlias = Treatment  # noqa: Y015
+
+class _OmissionReason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OmissionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_OmissionReason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OMISSION_REASON_UNSPECIFIED: _OmissionReason.ValueType  # 0
+    OMISSION_REASON_DUPLICATE: _OmissionReason.ValueType  # 1
+    """An item that was sent says the same."""
+    OMISSION_REASON_SUPERSEDED: _OmissionReason.ValueType  # 2
+    """Later work replaced it."""
+    OMISSION_REASON_TOO_LARGE: _OmissionReason.ValueType  # 3
+    """It would not fit in the budget even alone."""
+    OMISSION_REASON_SUMMARISED: _OmissionReason.ValueType  # 4
+    """A summary that was sent retells it."""
+    OMISSION_REASON_NO_ROOM: _OmissionReason.ValueType  # 5
+    """The budget went to items that the policy ranked higher."""
+    OMISSION_REASON_CHANGED: _OmissionReason.ValueType  # 6
+    """It has been finished, erased, pruned or rolled back since, so the reason cannot be told."""
+    OMISSION_REASON_HELD: _OmissionReason.ValueType  # 7
+    """The target's native thread had it already."""
+    OMISSION_REASON_NEVER_GIVEN: _OmissionReason.ValueType  # 8
+    """An earlier handoff to that native thread omitted it."""
+    OMISSION_REASON_PRIVATE: _OmissionReason.ValueType  # 9
+    """Reasoning and provider state go to no model but their own."""
+    OMISSION_REASON_PRUNED: _OmissionReason.ValueType  # 10
+    """It had been pruned."""
+
+class OmissionReason(_OmissionReason, metaclass=_OmissionReasonEnumTypeWrapper):
+    """Why an item was not sent whole."""
+
+OMISSION_REASON_UNSPECIFIED: OmissionReason.ValueType  # 0
+OMISSION_REASON_DUPLICATE: OmissionReason.ValueType  # 1
+"""An item that was sent says the same."""
+OMISSION_REASON_SUPERSEDED: OmissionReason.ValueType  # 2
+"""Later work replaced it."""
+OMISSION_REASON_TOO_LARGE: OmissionReason.ValueType  # 3
+"""It would not fit in the budget even alone."""
+OMISSION_REASON_SUMMARISED: OmissionReason.ValueType  # 4
+"""A summary that was sent retells it."""
+OMISSION_REASON_NO_ROOM: OmissionReason.ValueType  # 5
+"""The budget went to items that the policy ranked higher."""
+OMISSION_REASON_CHANGED: OmissionReason.ValueType  # 6
+"""It has been finished, erased, pruned or rolled back since, so the reason cannot be told."""
+OMISSION_REASON_HELD: OmissionReason.ValueType  # 7
+"""The target's native thread had it already."""
+OMISSION_REASON_NEVER_GIVEN: OmissionReason.ValueType  # 8
+"""An earlier handoff to that native thread omitted it."""
+OMISSION_REASON_PRIVATE: OmissionReason.ValueType  # 9
+"""Reasoning and provider state go to no model but their own."""
+OMISSION_REASON_PRUNED: OmissionReason.ValueType  # 10
+"""It had been pruned."""
+Global___OmissionReason: _TypeAlias = OmissionReason  # noqa: Y015
 
 @_typing.final
 class Target(_message.Message):
@@ -765,6 +846,237 @@ class RecordDeliveryResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordDeliveryResponse: _TypeAlias = RecordDeliveryResponse  # noqa: Y015
+
+@_typing.final
+class ItemGroup(_message.Message):
+    """The items that a handoff treated alike, for the same reason."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TREATMENT_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ITEM_COUNT_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    treatment: Global___Treatment.ValueType
+    why: Global___Why.ValueType
+    """Why they were chosen, whole or in part."""
+    reason: Global___OmissionReason.ValueType
+    """Why they were not sent whole."""
+    item_count: _builtins.int
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In order. Only the thread's last 500,000 positions are listed."""
+
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each position, an estimate of the whole item with its header, as it is stored today."""
+
+    def __init__(
+        self,
+        *,
+        treatment: Global___Treatment.ValueType = ...,
+        why: Global___Why.ValueType = ...,
+        reason: Global___OmissionReason.ValueType = ...,
+        item_count: _builtins.int = ...,
+        positions: _abc.Iterable[_builtins.int] | None = ...,
+        tokens: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_count", b"item_count", "positions", b"positions", "reason", b"reason", "tokens", b"tokens", "treatment", b"treatment", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemGroup: _TypeAlias = ItemGroup  # noqa: Y015
+
+@_typing.final
+class HandoffRecord(_message.Message):
+    """The record of a handoff. It holds no text. One that release 0.1.0 made has no time, model, format, policy or budget,
+    and no reason for a selection or an omission.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THREAD_ID_FIELD_NUMBER: _builtins.int
+    HANDOFF_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    PROVIDER_THREAD_ID_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    LAST_POSITION_FIELD_NUMBER: _builtins.int
+    SELECTED_FIELD_NUMBER: _builtins.int
+    OMITTED_FIELD_NUMBER: _builtins.int
+    NOT_CONSIDERED_FIELD_NUMBER: _builtins.int
+    ALSO_SENT_FIELD_NUMBER: _builtins.int
+    thread_id: _builtins.str
+    handoff_id: _builtins.str
+    state: Global___DeliveryState.ValueType
+    mode: Global___DeliveryMode.ValueType
+    model: _builtins.str
+    """This and the next two are the target's."""
+    format: _builtins.str
+    provider_thread_id: _builtins.str
+    run_id: _builtins.str
+    policy: Global___Policy.ValueType
+    redacted: _builtins.bool
+    """Secrets were hidden in it."""
+    last_position: _builtins.int
+    """Where the thread ended at the time."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def budget(self) -> Global___Budget: ...
+    @_builtins.property
+    def selected(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemGroup]:
+        """The items that were sent whole."""
+
+    @_builtins.property
+    def omitted(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemGroup]:
+        """The items that were previewed, pointed to or left out."""
+
+    @_builtins.property
+    def not_considered(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemGroup]:
+        """The items that were not up for selection: held, never given, private or pruned."""
+
+    @_builtins.property
+    def also_sent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The positions of the stored system prompt and new turn."""
+
+    def __init__(
+        self,
+        *,
+        thread_id: _builtins.str = ...,
+        handoff_id: _builtins.str = ...,
+        state: Global___DeliveryState.ValueType = ...,
+        mode: Global___DeliveryMode.ValueType = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        model: _builtins.str = ...,
+        format: _builtins.str = ...,
+        provider_thread_id: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+        policy: Global___Policy.ValueType = ...,
+        redacted: _builtins.bool = ...,
+        budget: Global___Budget | None = ...,
+        last_position: _builtins.int = ...,
+        selected: _abc.Iterable[Global___ItemGroup] | None = ...,
+        omitted: _abc.Iterable[Global___ItemGroup] | None = ...,
+        not_considered: _abc.Iterable[Global___ItemGroup] | None = ...,
+        also_sent: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_sent", b"also_sent", "budget", b"budget", "create_time", b"create_time", "format", b"format", "handoff_id", b"handoff_id", "last_position", b"last_position", "mode", b"mode", "model", b"model", "not_considered", b"not_considered", "omitted", b"omitted", "policy", b"policy", "provider_thread_id", b"provider_thread_id", "redacted", b"redacted", "run_id", b"run_id", "selected", b"selected", "state", b"state", "thread_id", b"thread_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HandoffRecord: _TypeAlias = HandoffRecord  # noqa: Y015
+
+@_typing.final
+class GetHandoffRequest(_message.Message):
+    """Names one handoff."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THREAD_ID_FIELD_NUMBER: _builtins.int
+    HANDOFF_ID_FIELD_NUMBER: _builtins.int
+    thread_id: _builtins.str
+    handoff_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        thread_id: _builtins.str = ...,
+        handoff_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handoff_id", b"handoff_id", "thread_id", b"thread_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHandoffRequest: _TypeAlias = GetHandoffRequest  # noqa: Y015
+
+@_typing.final
+class GetHandoffResponse(_message.Message):
+    """The handoff that was asked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HANDOFF_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def handoff(self) -> Global___HandoffRecord: ...
+    def __init__(
+        self,
+        *,
+        handoff: Global___HandoffRecord | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["handoff", b"handoff"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handoff", b"handoff"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHandoffResponse: _TypeAlias = GetHandoffResponse  # noqa: Y015
+
+@_typing.final
+class ListHandoffsRequest(_message.Message):
+    """Asks for a page of a thread's handoffs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THREAD_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    thread_id: _builtins.str
+    page_size: _builtins.int
+    """Default 20, at most 100. A page of a very long thread holds fewer."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        thread_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "thread_id", b"thread_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHandoffsRequest: _TypeAlias = ListHandoffsRequest  # noqa: Y015
+
+@_typing.final
+class ListHandoffsResponse(_message.Message):
+    """A page of handoffs, newest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HANDOFFS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def handoffs(self) -> _containers.RepeatedCompositeFieldContainer[Global___HandoffRecord]: ...
+    def __init__(
+        self,
+        *,
+        handoffs: _abc.Iterable[Global___HandoffRecord] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handoffs", b"handoffs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHandoffsResponse: _TypeAlias = ListHandoffsResponse  # noqa: Y015
 
 @_typing.final
 class ClassifyErrorRequest(_message.Message):

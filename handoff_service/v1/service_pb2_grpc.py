@@ -116,6 +116,16 @@ class HandoffServiceStub:
                 request_serializer=handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryRequest.SerializeToString,
                 response_deserializer=handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryResponse.FromString,
                 _registered_method=True)
+        self.GetHandoff = channel.unary_unary(
+                '/handoff.v1.HandoffService/GetHandoff',
+                request_serializer=handoff__service_dot_v1_dot_handoff__pb2.GetHandoffRequest.SerializeToString,
+                response_deserializer=handoff__service_dot_v1_dot_handoff__pb2.GetHandoffResponse.FromString,
+                _registered_method=True)
+        self.ListHandoffs = channel.unary_unary(
+                '/handoff.v1.HandoffService/ListHandoffs',
+                request_serializer=handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsRequest.SerializeToString,
+                response_deserializer=handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsResponse.FromString,
+                _registered_method=True)
         self.ClassifyError = channel.unary_unary(
                 '/handoff.v1.HandoffService/ClassifyError',
                 request_serializer=handoff__service_dot_v1_dot_handoff__pb2.ClassifyErrorRequest.SerializeToString,
@@ -285,6 +295,20 @@ class HandoffServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetHandoff(self, request, context):
+        """Returns a handoff's target, state and budget, and what it selected and omitted, with the reasons.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHandoffs(self, request, context):
+        """Lists a thread's handoffs, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ClassifyError(self, request, context):
         """Tells an overflow from a rate limit or another look-alike.
         """
@@ -439,6 +463,16 @@ def add_HandoffServiceServicer_to_server(servicer, server):
                     servicer.RecordDelivery,
                     request_deserializer=handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryRequest.FromString,
                     response_serializer=handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryResponse.SerializeToString,
+            ),
+            'GetHandoff': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHandoff,
+                    request_deserializer=handoff__service_dot_v1_dot_handoff__pb2.GetHandoffRequest.FromString,
+                    response_serializer=handoff__service_dot_v1_dot_handoff__pb2.GetHandoffResponse.SerializeToString,
+            ),
+            'ListHandoffs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHandoffs,
+                    request_deserializer=handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsRequest.FromString,
+                    response_serializer=handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsResponse.SerializeToString,
             ),
             'ClassifyError': grpc.unary_unary_rpc_method_handler(
                     servicer.ClassifyError,
@@ -905,6 +939,60 @@ class HandoffService:
             '/handoff.v1.HandoffService/RecordDelivery',
             handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryRequest.SerializeToString,
             handoff__service_dot_v1_dot_handoff__pb2.RecordDeliveryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHandoff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/handoff.v1.HandoffService/GetHandoff',
+            handoff__service_dot_v1_dot_handoff__pb2.GetHandoffRequest.SerializeToString,
+            handoff__service_dot_v1_dot_handoff__pb2.GetHandoffResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHandoffs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/handoff.v1.HandoffService/ListHandoffs',
+            handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsRequest.SerializeToString,
+            handoff__service_dot_v1_dot_handoff__pb2.ListHandoffsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,6 +70,10 @@ class HandoffServiceStub:
     """Chooses the history that a target can hold, and renders it as that target's request."""
     RecordDelivery: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.RecordDeliveryRequest, _handoff_pb2.RecordDeliveryResponse]
     """Records what became of a handoff, so that a returning provider gets only what it has not seen."""
+    GetHandoff: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.GetHandoffRequest, _handoff_pb2.GetHandoffResponse]
+    """Returns a handoff's target, state and budget, and what it selected and omitted, with the reasons."""
+    ListHandoffs: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.ListHandoffsRequest, _handoff_pb2.ListHandoffsResponse]
+    """Lists a thread's handoffs, newest first."""
     ClassifyError: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.ClassifyErrorRequest, _handoff_pb2.ClassifyErrorResponse]
     """Tells an overflow from a rate limit or another look-alike."""
     PrepareContext: _grpc.UnaryUnaryMultiCallable[_context_pb2.PrepareContextRequest, _context_pb2.PrepareContextResponse]
@@ -132,6 +136,10 @@ class HandoffServiceAsyncStub(HandoffServiceStub):
     """Chooses the history that a target can hold, and renders it as that target's request."""
     RecordDelivery: _aio.UnaryUnaryMultiCallable[_handoff_pb2.RecordDeliveryRequest, _handoff_pb2.RecordDeliveryResponse]  # type: ignore[assignment]
     """Records what became of a handoff, so that a returning provider gets only what it has not seen."""
+    GetHandoff: _aio.UnaryUnaryMultiCallable[_handoff_pb2.GetHandoffRequest, _handoff_pb2.GetHandoffResponse]  # type: ignore[assignment]
+    """Returns a handoff's target, state and budget, and what it selected and omitted, with the reasons."""
+    ListHandoffs: _aio.UnaryUnaryMultiCallable[_handoff_pb2.ListHandoffsRequest, _handoff_pb2.ListHandoffsResponse]  # type: ignore[assignment]
+    """Lists a thread's handoffs, newest first."""
     ClassifyError: _aio.UnaryUnaryMultiCallable[_handoff_pb2.ClassifyErrorRequest, _handoff_pb2.ClassifyErrorResponse]  # type: ignore[assignment]
     """Tells an overflow from a rate limit or another look-alike."""
     PrepareContext: _aio.UnaryUnaryMultiCallable[_context_pb2.PrepareContextRequest, _context_pb2.PrepareContextResponse]  # type: ignore[assignment]
@@ -281,6 +289,22 @@ class HandoffServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_handoff_pb2.RecordDeliveryResponse, _abc.Awaitable[_handoff_pb2.RecordDeliveryResponse]]:
         """Records what became of a handoff, so that a returning provider gets only what it has not seen."""
+
+    @_abc_1.abstractmethod
+    def GetHandoff(
+        self,
+        request: _handoff_pb2.GetHandoffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_handoff_pb2.GetHandoffResponse, _abc.Awaitable[_handoff_pb2.GetHandoffResponse]]:
+        """Returns a handoff's target, state and budget, and what it selected and omitted, with the reasons."""
+
+    @_abc_1.abstractmethod
+    def ListHandoffs(
+        self,
+        request: _handoff_pb2.ListHandoffsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_handoff_pb2.ListHandoffsResponse, _abc.Awaitable[_handoff_pb2.ListHandoffsResponse]]:
+        """Lists a thread's handoffs, newest first."""
 
     @_abc_1.abstractmethod
     def ClassifyError(

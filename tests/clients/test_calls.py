@@ -29,6 +29,14 @@ def test_lists_are_iterators_over_every_page(client, thread):
     assert sorted(one.thread_id for one in client.list_threads(project=thread, page_size=2)) == sorted(made)
 
 
+def test_handoffs_are_looked_up(client, thread):
+    client.record(thread, messages=[user("one"), assistant("two")])
+    target = {"model": "gpt-4o", "format": "text"}
+    made = [client.prepare_handoff(thread, target=target).details.handoff_id for _ in range(3)]
+    assert [it.handoff_id for it in client.list_handoffs(thread, page_size=2)] == made[::-1]
+    assert client.get_handoff(thread, handoff_id=made[0]).model == "gpt-4o"
+
+
 def test_branches(client, thread):
     client.record(thread, messages=[user("one"), assistant("two")])
     fork = client.fork_thread(thread, position=1).thread_id

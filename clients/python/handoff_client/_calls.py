@@ -31,6 +31,8 @@ class Calls:
     hand_off = Scope(_handoffs.hand_off)
     prepare_handoff = Call(_handoffs.prepare_handoff)
     record_delivery = unary(of_thread(handoffs.RecordDeliveryRequest), handoffs.RecordDeliveryResponse)
+    get_handoff = unwrapped(of_thread(handoffs.GetHandoffRequest), handoffs.GetHandoffResponse, lambda r: r.handoff)
+    list_handoffs = paged(of_thread(handoffs.ListHandoffsRequest), handoffs.ListHandoffsResponse, lambda r: r.handoffs)
     classify_error = Call(_handoffs.classify_error)
 
     thread_read = unary(of_thread(reads.ThreadReadRequest), reads.ThreadReadResponse)

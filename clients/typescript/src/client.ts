@@ -23,6 +23,7 @@ export function createClient(options: ClientOptions = {}) {
     ...completionCalls(wire),
     createThread: unwrapped(plain.createThread, "thread"),
     forkThread: unwrapped(plain.forkThread, "thread"),
+    getHandoff: unwrapped(plain.getHandoff, "handoff"),
     saveCheckpoint: unwrapped(plain.saveCheckpoint, "checkpoint"),
     addEntry: unwrapped(plain.addEntry, "entry"),
     updateEntry: unwrapped(plain.updateEntry, "entry"),

@@ -156,6 +156,14 @@ test("TLS is on for any other machine", () => {
   assert.deepEqual(settings, [false, false, false, false, true, true, true]);
 });
 
+test("handoffs are looked up", async () => {
+  const threadId = await threadOf(user("one"), assistant("two"));
+  const { handoffId } = (await client.prepareHandoff({ threadId, target })).details;
+  const found = await client.getHandoff({ threadId, handoffId });
+  assert.equal(found.model, target.model);
+  assert.deepEqual(await all(client.listHandoffs({ threadId })), [found]);
+});
+
 test("a read token opens its thread alone", async () => {
   const [threadId, other] = [await threadOf(user("hello")), await threadOf(user("other"))];
   const { readToken } = (await client.prepareHandoff({ threadId, target, readTokenSeconds: 600 })).details;

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from handoff_service.core.handoff.account import Account
+
 
 class DeliveryState(StrEnum):
     """How far a handoff has got on its way to the target."""
@@ -26,8 +28,8 @@ class Delivery:
     """The record of one handoff. It holds no text.
 
     It spoke for the thread at `version`, up to `last_position`, and followed `predecessors` delivered handoffs to the
-    same native thread. `selected` was sent as history, and `also_sent` as the system prompt or the new turn.
-    `notes` is a hash of the project notes that it carried, and `marker` started its labels.
+    same native thread. `also_sent` went as the system prompt or the new turn. `notes` is a hash of the project notes
+    that it carried, and `marker` started its labels. A record of release 0.1.0 has `selected` in place of an `account`.
     """
 
     handoff_id: str
@@ -43,6 +45,12 @@ class Delivery:
     mode: DeliveryMode = DeliveryMode.INLINE
     notes: str = ""
     marker: str = ""
+    account: Account | None = None
+
+    @property
+    def sent_whole(self) -> tuple[int, ...]:
+        """The positions of the items that it sent whole, as history."""
+        return tuple(self.account.sent_whole(self.last_position)) if self.account else self.selected
 
 
 @dataclass(frozen=True, slots=True)

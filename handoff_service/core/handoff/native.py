@@ -70,7 +70,7 @@ class DeliveryTotals:
             delivered=self.delivered + 1,
             version=max(self.version, delivery.version),
             marker=delivery.marker or self.marker or (MARKERS[0] if delivery.selected else ""),
-            selected=_with_bits(self.selected, delivery.selected),
+            selected=_with_bits(self.selected, delivery.sent_whole),
             also_sent=_with_bits(self.also_sent, delivery.also_sent),
             refused_runs=tuple(other for other in self.refused_runs if other != run_id),
             delivered_runs=(*self.delivered_runs, run_id)[-_REMEMBERED_RUNS:],

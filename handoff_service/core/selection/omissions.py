@@ -22,6 +22,15 @@ class OmissionReason(StrEnum):
     SUMMARISED = "summarised"
     """A summary that was sent retells it."""
     NO_ROOM = "no_room"
+    CHANGED = "changed"
+    """It has been finished, erased, pruned or rolled back since, so the reason cannot be told."""
+    HELD = "held"
+    """The target's native thread has it. This and the reasons below keep an item from selection altogether."""
+    NEVER_GIVEN = "never_given"
+    """An earlier handoff to that native thread omitted it."""
+    PRIVATE = "private"
+    """Reasoning and provider state go to no model but their own."""
+    PRUNED = "pruned"
 
 
 def omission_reasons(
@@ -30,8 +39,13 @@ def omission_reasons(
     room: Cost,
     counter: TokenCounter,
     summarised: Sequence[tuple[int, int]] = (),
+    *,
+    by_content: bool = True,
 ) -> dict[int, OmissionReason]:
-    """The first reason that holds for each item that is not sent whole, by position. The arguments are `select`'s."""
+    """The first reason that holds for each item that is not sent whole, by position. The arguments are `select`'s.
+
+    `by_content` is false for a policy that pays no heed to whether an item is repeated or replaced.
+    """
     whole = selection.whole
     sent = [index for index, meta in enumerate(metas) if meta.position in whole]
     contents = {metas[index].features.content for index in sent} - {0}
@@ -41,9 +55,9 @@ def omission_reasons(
     ranges = [*summarised, *((0, metas[index].position) for index in sent if metas[index].kind is Kind.SUMMARY)]
 
     def reason(index: int, meta: ItemMeta) -> OmissionReason:
-        if index in echoed or meta.features.content in contents:
+        if by_content and (index in echoed or meta.features.content in contents):
             return OmissionReason.DUPLICATE
-        if index in stale:
+        if by_content and index in stale:
             return OmissionReason.SUPERSEDED
         if meta.chars > room.bytes or not counter.estimate(meta.size.tokens, meta.size.json_bytes).within(room):
             return OmissionReason.TOO_LARGE

@@ -8,6 +8,7 @@ import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.handoff.delivery import Delivery, DeliveryState
+from handoff_service.core.handoff.explain import account_of
 from handoff_service.core.handoff.plan import HandoffInput
 from handoff_service.core.handoff.planner import plan_handoff
 from handoff_service.core.handoff.reasoning import reasoning_positions
@@ -24,7 +25,7 @@ from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.access import issue_read_token
 from handoff_service.usecases.common.idempotency import IdempotencyRecord, is_automatic, tries
 from handoff_service.usecases.common.redaction import given_with, load_filter, redacting
-from handoff_service.usecases.common.service import Caller, Service, new_id
+from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.handoff.load import load_handoff
 from handoff_service.usecases.handoff.messages import HistoricalMessage, PreparedHandoff, PrepareHandoff
 from handoff_service.usecases.handoff.native import delivery_totals, replaced
@@ -64,8 +65,8 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
         done = await anyio.to_thread.run_sync(render_handoff, inputs, plan, items)
         handoff = _response(request, handoff_id, inputs, done, items, runs, warnings)
         handoff = replace(handoff, redaction=hide.account(request.user_text))
-        selected = tuple(item.position for item in handoff.items)
-        delivery = replace(delivery, selected=selected, notes=done.notes, marker=done.marker)
+        account = replace(account_of(inputs, plan, done, delivery.last_position, now()), redacted=caller.redact)
+        delivery = replace(delivery, account=account, notes=done.notes, marker=done.marker)
 
         async with service.store.write() as tx:
             locked = await tx.threads.lock(caller.tenant, request.thread_id)
