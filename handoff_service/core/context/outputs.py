@@ -1,8 +1,4 @@
-"""Tool results cut down to their caps. The stored item stays whole, and what is shown says where to read it.
-
-Among the results of one reply, the small ones stay whole and the large ones share the rest of the cap equally. A page
-of `thread_read` is not held to the cap on one result.
-"""
+"""Tool results cut down to their caps. The stored item stays whole, and what is shown says where to read it."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
