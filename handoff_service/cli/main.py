@@ -18,7 +18,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 from handoff_service.cli import commands
 from handoff_service.cli.json_log import stack_of, start_logging
-from handoff_service.cli.output import say_aside
+from handoff_service.cli.output import say_stderr
 from handoff_service.config import Settings, load_settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.text import well_formed
@@ -33,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
     """An argument parser that reports a wrong option in one line."""
 
     def error(self, message: str) -> NoReturn:
-        say_aside(f"{self.prog}: {message} (see {self.prog} --help)")
+        say_stderr(f"{self.prog}: {message} (see {self.prog} --help)")
         sys.exit(2)
 
 
@@ -87,7 +87,7 @@ def _noting_a_new_database(arguments: argparse.Namespace) -> Iterator[None]:
             raise HandoffError(error.reason, f"{error.message} ({note})") from None
         raise
     if "expects_data" in arguments and not existed and os.path.exists(path):
-        say_aside(f"warning: {note}")
+        say_stderr(f"warning: {note}")
 
 
 def _report(error: Exception) -> None:
@@ -112,5 +112,5 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _fail(message: str) -> NoReturn:
-    say_aside(f"handoff: {message}")
+    say_stderr(f"handoff: {message}")
     sys.exit(1)

@@ -23,14 +23,14 @@ def say(text: str = "") -> None:
     sys.stdout.buffer.flush()
 
 
-def say_aside(text: str) -> None:
+def say_stderr(text: str) -> None:
     """One line on standard error."""
     print(printable(" ".join(text.splitlines())), file=sys.stderr, flush=True)
 
 
 def warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        say_aside(f"warning: {warning}")
+        say_stderr(f"warning: {warning}")
 
 
 def say_json(response: Message | dict[str, Any]) -> None:

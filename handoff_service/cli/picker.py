@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from handoff_service.cli.output import say_aside
+from handoff_service.cli.output import say_stderr
 
 
 def can_ask() -> bool:
@@ -12,10 +12,10 @@ def can_ask() -> bool:
 
 def pick(question: str, choices: Sequence[str]) -> int:
     """The index of the choice. Enter takes the first, and the end of input gives up as Ctrl-C does."""
-    say_aside(question)
+    say_stderr(question)
     numbers = [str(number) for number in range(1, len(choices) + 1)]
     for number, choice in zip(numbers, choices, strict=True):
-        say_aside(f"{number:>3}  {choice}")
+        say_stderr(f"{number:>3}  {choice}")
     while True:
         print("Number [1]: ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.buffer.readline()

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import anyio
 
-from handoff_service.cli.output import ProgressLine, say_aside, warn
+from handoff_service.cli.output import ProgressLine, say_stderr, warn
 from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.limits import MIB
@@ -59,7 +59,7 @@ async def upload_last(backend: Backend, settings: Settings, agent: str, head: Im
 async def upload_session(
     backend: Backend, settings: Settings, log: FoundLog, head: ImportLogRequest
 ) -> ImportLogResponse:
-    say_aside(f"from {log.agent}: {log_name(log)}")
+    say_stderr(f"from {log.agent}: {log_name(log)}")
     with _naming(log_name(log)), log_file(log) as path:
         return await _send(backend, settings, path, head)
 
@@ -108,7 +108,7 @@ def _opened(path: Path, settings: Settings, head: ImportLogRequest) -> Iterator[
                 raise
             problem, *listing = error.message.splitlines()
             for line in listing:
-                say_aside(line)
+                say_stderr(line)
             raise HandoffError(error.reason, problem, **error.metadata) from None
         if ready != path:
             head.ClearField("conversation")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, command
-from handoff_service.cli.output import say_aside
+from handoff_service.cli.output import say_stderr
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
 from handoff_service.usecases.threads.backup import back_up
@@ -23,4 +23,4 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     if str(arguments.file) == "-":
         raise invalid("a backup cannot go to standard output: name a file")
     size = back_up(settings.database, arguments.file, overwrite=arguments.force)
-    say_aside(f"wrote {size:,} bytes to {arguments.file}")
+    say_stderr(f"wrote {size:,} bytes to {arguments.file}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handoff_service.cli.commands.context import add_issuer, add_request, request_of
 from handoff_service.cli.options import Commands, command, command_group, count, json_text
-from handoff_service.cli.output import say, say_aside, say_json, say_table, warn
+from handoff_service.cli.output import say, say_json, say_stderr, say_table, warn
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
 from handoff_service.core.context.checkpoint import APIS
@@ -42,7 +42,7 @@ async def _list(arguments: argparse.Namespace, settings: Settings) -> None:
         head = ("CHECKPOINT", "THROUGH", "TOKENS", "MODEL", "FORMAT", "PROVIDER", "BASE URL")
         say_table([head, *map(_row, found.checkpoints)])
     else:
-        say_aside("no checkpoints: add one with `handoff checkpoints create` or `save`")
+        say_stderr("no checkpoints: add one with `handoff checkpoints create` or `save`")
 
 
 def _row(it: pb.Checkpoint) -> tuple[str, ...]:

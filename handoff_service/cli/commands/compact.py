@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
-from handoff_service.cli.output import ProgressLine, say, say_aside, say_json
+from handoff_service.cli.output import ProgressLine, say, say_json, say_stderr
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
 from handoff_service.core.thread.projection import span
@@ -69,9 +69,9 @@ async def _compact(arguments: argparse.Namespace, settings: Settings) -> None:
 def _show(event: pb.CompactThreadResponse, line: ProgressLine) -> None:
     progress = event.progress
     if event.statistics.item_count:
-        say_aside(_foreseen(event.statistics))
+        say_stderr(_foreseen(event.statistics))
     elif progress.stage == pb.COMPACTION_STAGE_WAITING:
-        say_aside("waiting for another compaction of this thread to end")
+        say_stderr("waiting for another compaction of this thread to end")
     elif progress.stage == pb.COMPACTION_STAGE_SUMMARISING:
         line.show(progress.chunks_done / progress.chunks)
 
@@ -111,7 +111,7 @@ async def _list(arguments: argparse.Namespace, settings: Settings) -> None:
         say_json(found)
         return
     if not found.summaries:
-        say_aside("no summaries: make one with `handoff compact THREAD`")
+        say_stderr("no summaries: make one with `handoff compact THREAD`")
     for it in found.summaries:
         facts = f"generation {it.generation}, {it.model}, {it.item_tokens:,} tokens in {it.tokens:,}"
         say(f"{span(it.first_position, it.last_position)} ({it.summary_id}, {facts}{', pruned' if it.pruned else ''})")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, add_target, command, command_group, count, json_text, target_of
-from handoff_service.cli.output import hidden_line, say, say_aside, say_json, warn, words
+from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn, words
 from handoff_service.cli.report import bar
 from handoff_service.cli.upload import file_or_thread
 from handoff_service.config import Settings
@@ -131,13 +131,13 @@ async def _overflow(arguments: argparse.Namespace, settings: Settings) -> None:
 def _show(arguments: argparse.Namespace, context: pb.PrepareContextResponse) -> None:
     warn(context.warnings)
     if context.HasField("redaction"):
-        say_aside(hidden_line(context.redaction))
+        say_stderr(hidden_line(context.redaction))
     if arguments.json:
         say_json(context)
     elif sys.stdout.isatty():
         say("\n".join([f"thread   {context.thread_id} for {arguments.model} as {arguments.to}", *_lines(context)]))
     else:
-        say_aside(f"context {context.context_id}")
+        say_stderr(f"context {context.context_id}")
         say(context.payload)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, command, count
-from handoff_service.cli.output import hidden_line, say, say_aside, say_json, warn
+from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn
 from handoff_service.cli.picker import can_ask, pick
 from handoff_service.cli.upload import ANY_AGENT, add_last, file_or_thread, upload_session
 from handoff_service.config import Settings
@@ -25,7 +25,7 @@ from handoff_service.usecases.agents.receiver import (
     LAUNCHABLE,
     MOST_TOKENS,
     Receiver,
-    Route,
+    Via,
     installed_agents,
     receiver_for,
 )
@@ -49,7 +49,7 @@ def configure(commands: Commands) -> None:
     )
     parser.add_argument(
         "--via",
-        choices=[route.value for route in Route],
+        choices=[route.value for route in Via],
         help="a native session, or a file to read (default: session, but file for claude-code, where it is untested)",
     )
     parser.add_argument("--model", default="", metavar="M", help="the model that the agent is to use")
@@ -68,7 +68,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     starts = arguments.start or asks
     log = None if arguments.source else _choose_log(arguments.last, settings, asks)
     name = arguments.agent or _choose_agent(log.found.agent if log else "", asks)
-    route = arguments.via and Route(arguments.via)
+    route = arguments.via and Via(arguments.via)
     receiver = receiver_for(name, settings, route, arguments.model, arguments.context_window)
     receiver = replace(receiver, redact=not arguments.no_redact)
     executable = receiver.launcher.executable
@@ -83,7 +83,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
 
     warn([*handoff.warnings, *launch.warnings])
     for line in _summary(receiver, handoff, launch):
-        say_aside(line)
+        say_stderr(line)
     if arguments.json:
         say_json(_fields(receiver, handoff, launch))
     elif not starts:
@@ -121,7 +121,7 @@ async def _hand_off(
     cap = arguments.token_cap or receiver.default_token_cap
     handoff = await _prepare(backend, receiver, thread_id, arguments.user_text, cap)
     # A file is cut down to what one call can read, unless the person set its size or the request alone is that large.
-    is_cut = receiver.route is Route.FILE and not arguments.token_cap and handoff.budget.current < cap / 2
+    is_cut = receiver.route is Via.FILE and not arguments.token_cap and handoff.budget.current < cap / 2
     while is_cut and cap > MIN_TOKEN_CAP:
         share = receiver.output_cap.share(file_text(receiver, handoff.payload))
         if share <= 1:
@@ -133,7 +133,7 @@ async def _hand_off(
         return handoff, write_launch(receiver, prepared, handoff.redaction.user_text or arguments.user_text)
     except SessionNotWritten as error:
         warn([f"no session was written, so {receiver.title} gets a file to read: {error}"])
-        return await _hand_off(backend, replace(receiver, route=Route.FILE), thread_id, arguments)
+        return await _hand_off(backend, replace(receiver, route=Via.FILE), thread_id, arguments)
 
 
 async def _prepare(
@@ -179,7 +179,7 @@ def _fields(receiver: Receiver, handoff: PrepareHandoffResponse, launch: Launch)
         "thread_id": handoff.thread_id,
         "handoff_id": handoff.handoff_id,
         "agent": receiver.name,
-        "via": Route.SESSION if launch.session else Route.FILE,
+        "via": Via.SESSION if launch.session else Via.FILE,
         "session": launch.session,
         "file": str(launch.file),
         "command": launch.shell_line,

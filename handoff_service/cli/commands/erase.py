@@ -3,7 +3,7 @@
 import argparse
 
 from handoff_service.cli.options import Commands, command
-from handoff_service.cli.output import say, say_aside, say_json, warn
+from handoff_service.cli.output import say, say_json, say_stderr, warn
 from handoff_service.config import Settings
 from handoff_service.core.thread.projection import reference
 from handoff_service.rpc.backend import open_backend
@@ -38,4 +38,4 @@ async def _erase(arguments: argparse.Namespace, settings: Settings) -> None:
         for name in names:
             say(f"{label} {name}")
     for copies in done.beyond_reach:
-        say_aside(f"beyond reach: {copies}")
+        say_stderr(f"beyond reach: {copies}")

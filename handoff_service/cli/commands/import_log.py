@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, command
-from handoff_service.cli.output import say, say_aside, say_json
+from handoff_service.cli.output import say, say_json, say_stderr
 from handoff_service.cli.upload import add_last, upload, upload_last
 from handoff_service.config import Settings
 from handoff_service.rpc.backend import open_backend
@@ -42,5 +42,5 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         return
     changes = {"added": result.added_items, "updated": result.updated_items, "undone": result.undone_items}
     summary = ", ".join(f"{count:,} {what}" for what, count in changes.items() if count) or "nothing new"
-    say_aside(f"{result.format}: {summary}; the thread has {result.last_position:,} items")
+    say_stderr(f"{result.format}: {summary}; the thread has {result.last_position:,} items")
     say(result.thread_id)

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 
 from handoff_service.cli.options import Commands, command, count
-from handoff_service.cli.output import say, say_aside, say_json, say_table
+from handoff_service.cli.output import say, say_json, say_stderr, say_table
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
 from handoff_service.usecases.common.access import Key, create_key, list_keys, revoke_key
@@ -44,7 +44,7 @@ async def _create(arguments: argparse.Namespace, settings: Settings) -> None:
     if arguments.json:
         say_json(_fields(key) | {"secret": secret})
     else:
-        say_aside(f"key {key.key_id} for tenant {key.tenant} ({', '.join(key.scopes)}); its secret is shown only once")
+        say_stderr(f"key {key.key_id} for tenant {key.tenant} ({', '.join(key.scopes)}); its secret is shown only once")
         say(secret)
 
 
@@ -59,7 +59,7 @@ async def _list(arguments: argparse.Namespace, settings: Settings) -> None:
         ]
         say_table([("KEY", "TENANT", "SCOPES", "CREATED", "EXPIRES", "NAME"), *rows])
     else:
-        say_aside("no keys: make one with `handoff keys create`")
+        say_stderr("no keys: make one with `handoff keys create`")
 
 
 async def _revoke(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -68,7 +68,7 @@ async def _revoke(arguments: argparse.Namespace, settings: Settings) -> None:
     if arguments.json:
         say_json(_fields(key))
     else:
-        say_aside(f"revoked {key.key_id} of tenant {key.tenant}")
+        say_stderr(f"revoked {key.key_id} of tenant {key.tenant}")
 
 
 def _opened(settings: Settings) -> AbstractAsyncContextManager[Service]:

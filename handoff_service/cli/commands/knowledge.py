@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from handoff_service.cli.options import Commands, command
-from handoff_service.cli.output import say, say_aside, say_json, warn, words
+from handoff_service.cli.output import say, say_json, say_stderr, warn, words
 from handoff_service.cli.pages import all_pages
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
@@ -78,7 +78,7 @@ async def _list(arguments: argparse.Namespace, settings: Settings) -> None:
         origin = words(entry, "author") + (f", shared by {entry.project}" if entry.shared else "")
         say(f"{entry.entry_id}  [{entry.category}] {entry.title}  ({origin})\n{indent(entry.text, '    ')}")
     if not listing.entries:
-        say_aside("no entries: add one with `handoff knowledge add`")
+        say_stderr("no entries: add one with `handoff knowledge add`")
 
 
 async def _delete(arguments: argparse.Namespace, settings: Settings) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, command
-from handoff_service.cli.output import say_aside, say_json, say_table
+from handoff_service.cli.output import say_json, say_stderr, say_table
 from handoff_service.config import Settings
 from handoff_service.usecases.agents.logs import AGENT_NAMES, log_name, project_logs
 
@@ -31,4 +31,4 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         rows = ([str(log[key]) for key in ("agent", "modified", "size_bytes", "source")] for log in logs)
         say_table([("AGENT", "MODIFIED", "BYTES", "PATH"), *rows])
     else:
-        say_aside(f"no logs for {Path.cwd()}")
+        say_stderr(f"no logs for {Path.cwd()}")

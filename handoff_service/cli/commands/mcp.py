@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from handoff_service.cli.options import Commands, add_redact, command, count
-from handoff_service.cli.output import say_aside
+from handoff_service.cli.output import say_stderr
 from handoff_service.config import Settings
 from handoff_service.config.listen import listen_address
 from handoff_service.core.errors import missing_extra
@@ -39,6 +39,6 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     async with open_backend(settings) as backend:
         server = build_server(backend, offer)
         if address:
-            await serve_http(server, backend, address, settings, lambda url: say_aside(f"listening on {url}"))
+            await serve_http(server, backend, address, settings, lambda url: say_stderr(f"listening on {url}"))
         else:
             await serve_stdio(server)

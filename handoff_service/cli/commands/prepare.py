@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 from handoff_service.cli.options import Commands, add_target, command, count, enum_value, target_of
-from handoff_service.cli.output import hidden_line, say, say_aside, say_json, warn
+from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn
 from handoff_service.cli.report import handoff_lines
 from handoff_service.cli.upload import file_or_thread, upload_last
 from handoff_service.config import Settings
+from handoff_service.core.selection import Policy
 from handoff_service.rpc.backend import open_backend
 from handoff_service.usecases.agents.logs import AGENT_NAMES
 from handoff_service.v1 import handoff_pb2
@@ -31,7 +32,7 @@ def configure(commands: Commands) -> None:
         "--token-cap", type=_cap, metavar="N", help=f"for history (default 16000; '{_LIFTED}' lifts it)"
     )
     parser.add_argument("--tools", choices=("text", "native"), default="text", help="how past tool activity is sent")
-    parser.add_argument("--policy", choices=("relevant", "recent"), default="relevant", help="how items are chosen")
+    parser.add_argument("--policy", choices=[*map(str, Policy)], default="relevant", help="how items are chosen")
     parser.add_argument(
         "--accounting", choices=("measured", "worst-case"), default="measured", help="how text is counted"
     )
@@ -64,7 +65,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         handoff = await backend.call("PrepareHandoff", request)
     warn(handoff.warnings)
     if handoff.HasField("redaction"):
-        say_aside(hidden_line(handoff.redaction))
+        say_stderr(hidden_line(handoff.redaction))
     if arguments.json:
         say_json(handoff)
     elif sys.stdout.isatty():

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator
 
 from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
-from handoff_service.cli.output import say, say_aside, say_json, words
+from handoff_service.cli.output import say, say_json, say_stderr, words
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid
 from handoff_service.core.read.slices import MAX_SLICE
@@ -61,7 +61,7 @@ async def _slices(backend: Backend, request: ThreadReadRequest) -> AsyncIterator
         if not piece.HasField("next_text_offset"):
             return
         if not whole:
-            say_aside(f"more: --offset {piece.next_text_offset}")
+            say_stderr(f"more: --offset {piece.next_text_offset}")
             return
         request.text_offset = piece.next_text_offset
 
@@ -75,4 +75,4 @@ def _say_page(page: ThreadReadResponse) -> None:
         lines = [*item.text.replace("\r\n", "\n").split("\n"), *(f"[attachment: {n}]" for n in item.attachments)]
         say("".join(f"    {line}\n" for line in lines))
     if page.HasField("next_after_position"):
-        say_aside(f"more: --after {page.next_after_position}")
+        say_stderr(f"more: --after {page.next_after_position}")

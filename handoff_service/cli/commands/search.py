@@ -3,7 +3,7 @@
 import argparse
 
 from handoff_service.cli.options import Commands, add_redact, command, count, enum_value
-from handoff_service.cli.output import say, say_aside, say_json, words
+from handoff_service.cli.output import say, say_json, say_stderr, words
 from handoff_service.config import Settings
 from handoff_service.core.thread.items import PRIVATE_KINDS, Kind, Role
 from handoff_service.rpc.backend import open_backend
@@ -55,4 +55,4 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
         copies = f", near copies: {' '.join(f'#{n}' for n in hit.similar)}" if hit.similar else ""
         say(f"{place}{elsewhere}, offset {hit.text_offset}{matched}{copies}\n    {' '.join(hit.snippet.split())}")
     if not hits.items:
-        say_aside("no match")
+        say_stderr("no match")

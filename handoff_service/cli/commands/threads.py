@@ -5,7 +5,7 @@ import codecs
 import sys
 
 from handoff_service.cli.options import Commands, command, count
-from handoff_service.cli.output import say_aside, say_json, say_table
+from handoff_service.cli.output import say_json, say_stderr, say_table
 from handoff_service.config import Settings
 from handoff_service.core.text import one_line, printable
 from handoff_service.rpc.backend import open_backend
@@ -39,11 +39,11 @@ async def _list(arguments: argparse.Namespace, settings: Settings) -> None:
     if arguments.json:
         say_json(page)
     elif not page.threads:
-        say_aside("no threads: add one with `handoff import FILE`")
+        say_stderr("no threads: add one with `handoff import FILE`")
     else:
         say_table([("THREAD", "UPDATED (UTC)", "ITEMS", "PROJECT", "TITLE"), *map(_row, page.threads)])
         if page.next_page_token:
-            say_aside(f"more: --page-token={page.next_page_token}")
+            say_stderr(f"more: --page-token={page.next_page_token}")
 
 
 def _row(thread: Thread) -> tuple[str, ...]:

@@ -143,8 +143,8 @@ class _Relevant:
         return (index for index in indices if index not in self.unwanted)
 
     def _unsummarised(self, indices: Sequence[int]) -> Sequence[int]:
-        retold = self.builder.summarised
-        return [index for index in indices if index not in retold] if retold else indices
+        covered = self.builder.summarised
+        return [index for index in indices if index not in covered] if covered else indices
 
     def _age(self, index: int) -> int:
         """How many of the user's messages came after the item."""

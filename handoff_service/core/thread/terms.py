@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 
 class Memo(dict[AnyStr, T]):
-    """What `work` makes of each piece. A thread repeats its words, so most of the work is a look-up."""
+    """A cache of a function of one word. A thread repeats its words, so most of the work is a look-up."""
 
     def __init__(self, work: Callable[[AnyStr], T]) -> None:
         self._work: Callable[[AnyStr], T] = work

@@ -22,8 +22,8 @@ _SCRATCH_WEIGHT = 0.3
 _SCRATCH_FOLDERS = ("/tmp/", "/var/folders/", "/private/")
 
 
-class Section(Enum):
-    """The parts of a record, in the order in which they are shown."""
+class RecordSection(Enum):
+    """The headings of the record of the work, in the order in which they are shown."""
 
     CREATED = auto()
     CHANGED = auto()
@@ -36,14 +36,14 @@ class Section(Enum):
 
 
 class RecordLine(NamedTuple):
-    """One line of a record, about the call in `meta`. `result` holds its output, if a later call fetched that.
+    """One line of the record of the work, about the call in `meta`.
 
-    `key` is the path or the error, for planning only, and `fact` is a path's place among the item's facts. `later` is
-    the position at which a failed call worked, or at which a `similar` one did. `uncommitted` marks a file that was
-    changed after the last commit.
+    `result` holds its output, if a later call fetched that. `key` is the path or the error, for planning only, and
+    `fact` is a path's place among the item's facts. `later` is the position at which a failed call worked, or at which
+    a `similar` one did. `uncommitted` marks a file that was changed after the last commit.
     """
 
-    section: Section
+    section: RecordSection
     meta: ItemMeta
     result: ItemMeta
     key: str = ""
@@ -56,9 +56,10 @@ class RecordLine(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class WorkRecord:
-    """The record of the items from `first` to `last`. `lines` come most important first.
+    """The record of the work: lines made by rule about the files, commands and failures in a thread's tool calls.
 
-    The whole record has `total` lines, of which the first `notable` are worth room in a view.
+    It covers the items from `first` to `last`. `lines` come most important first. The whole record has `total` lines,
+    of which the first `notable` are worth room in a view.
     """
 
     lines: Sequence[RecordLine] = ()
@@ -105,7 +106,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []
-        self._files: dict[str, tuple[Section, ItemMeta, int]] = {}
+        self._files: dict[str, tuple[RecordSection, ItemMeta, int]] = {}
         self._paths: dict[str, str] = {}
         self._by_name: dict[str, list[str]] = defaultdict(list)
         self._running: dict[str, _Call] = {}
@@ -159,14 +160,14 @@ class _Tally:
     def _touch(self, path: str, topic: str, meta: ItemMeta, fact: int) -> None:
         before = self._files[path][0] if path in self._files else None
         if topic == Topic.READ:
-            if before not in (None, Section.READ):
+            if before not in (None, RecordSection.READ):
                 return
-            section = Section.READ
+            section = RecordSection.READ
         elif topic == Topic.DELETED:
-            section = Section.DELETED
+            section = RecordSection.DELETED
         else:
             is_new = topic != Topic.CHANGED and before is None
-            section = Section.CREATED if is_new or before is Section.CREATED else Section.CHANGED
+            section = RecordSection.CREATED if is_new or before is RecordSection.CREATED else RecordSection.CHANGED
         self._files.pop(path, None)
         self._files[path] = (section, meta, fact)
 
@@ -175,11 +176,11 @@ class _Tally:
         committed = next((call.meta.position for call in commits), 0)
         changed = read = 0
         for path, (section, meta, fact) in reversed(self._files.items()):
-            if section is Section.READ:
+            if section is RecordSection.READ:
                 weight, read = _falling(0.3, read, 8), read + 1
             else:
                 weight, changed = _falling(1.0, changed, 30), changed + 1
-            uncommitted = section is not Section.READ and 0 < committed < meta.position
+            uncommitted = section is not RecordSection.READ and 0 < committed < meta.position
             line = RecordLine(section, meta, meta, path, fact, uncommitted=uncommitted)
             yield weight * (_SCRATCH_WEIGHT if path.startswith(_SCRATCH_FOLDERS) else 1), line
 
@@ -208,7 +209,7 @@ class _Tally:
                         later = retries[at] if at < len(retries) else 0
                     similar = bool(key) and key not in worked
                     lines[identity] = RecordLine(
-                        Section.FAILURES, call.meta, call.result, call.error, later=later, similar=similar
+                        RecordSection.FAILURES, call.meta, call.result, call.error, later=later, similar=similar
                     )
         ranks: Counter[float] = Counter()
         for (_, name), line in lines.items():
@@ -238,18 +239,18 @@ class _Tally:
                 listed.update(own)
                 times = max(regular)
                 weight = (0.4 if Topic.LOOKUP in call.topics else 1.2) * times / (times + 1.5)
-                line = RecordLine(Section.ROUTINES, call.meta, call.result, times=times)
-                yield _falling(weight, ranks[Section.ROUTINES], 15), line
-                ranks[Section.ROUTINES] += 1
+                line = RecordLine(RecordSection.ROUTINES, call.meta, call.result, times=times)
+                yield _falling(weight, ranks[RecordSection.ROUTINES], 15), line
+                ranks[RecordSection.ROUTINES] += 1
             elif own and _worked(call) and listed.isdisjoint(call.keys) and not _is_version_control(call):
                 listed.update(call.keys)
                 is_action = Topic.ACTION in call.topics
                 weight = 0.9 if is_action else 0.1 if uses[own[-1]] > 1 else 0.35
-                yield _falling(weight, ranks[weight], 10), RecordLine(Section.CALLS, call.meta, call.result)
+                yield _falling(weight, ranks[weight], 10), RecordLine(RecordSection.CALLS, call.meta, call.result)
                 ranks[weight] += 1
             if _is_version_control(call) and _worked(call):
                 kind = Topic.BRANCH in call.topics
-                yield _falling(0.95, ranks[kind], 5), RecordLine(Section.VERSION_CONTROL, call.meta, call.result)
+                yield _falling(0.95, ranks[kind], 5), RecordLine(RecordSection.VERSION_CONTROL, call.meta, call.result)
                 ranks[kind] += 1
 
 

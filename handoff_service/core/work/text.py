@@ -10,7 +10,7 @@ from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.projection import reference, span
 from handoff_service.core.work.facts import call_line, read_work
 from handoff_service.core.work.outputs import LINE_CHARS, error_line, result_line
-from handoff_service.core.work.record import RecordLine, Section, WorkRecord
+from handoff_service.core.work.record import RecordLine, RecordSection, WorkRecord
 from handoff_service.core.work.shell import commands_of
 from handoff_service.core.work.topics import Outcome
 
@@ -20,16 +20,16 @@ RECORD_ID = "work"
 RECORD_LABEL = "record of the work"
 
 _HEADINGS = {
-    Section.CREATED: "Files created:",
-    Section.CHANGED: "Files changed:",
-    Section.DELETED: "Files deleted or moved away:",
-    Section.ROUTINES: "In regular use, with the last run:",
-    Section.FAILURES: "What failed:",
-    Section.VERSION_CONTROL: "Commits, branches and pull requests:",
-    Section.CALLS: "Other calls that worked:",
-    Section.READ: "Files only read:",
+    RecordSection.CREATED: "Files created:",
+    RecordSection.CHANGED: "Files changed:",
+    RecordSection.DELETED: "Files deleted or moved away:",
+    RecordSection.ROUTINES: "In regular use, with the last run:",
+    RecordSection.FAILURES: "What failed:",
+    RecordSection.VERSION_CONTROL: "Commits, branches and pull requests:",
+    RecordSection.CALLS: "Other calls that worked:",
+    RecordSection.READ: "Files only read:",
 }
-_FILE_SECTIONS = frozenset({Section.CREATED, Section.CHANGED, Section.DELETED, Section.READ})
+_FILE_SECTIONS = frozenset({RecordSection.CREATED, RecordSection.CHANGED, RecordSection.DELETED, RecordSection.READ})
 _ENDINGS = {Outcome.OK: "no error", Outcome.UNFINISHED: "did not finish"}
 
 _COMMITTED = re.compile(r"^\[([^\]\n]{1,100} [0-9a-f]{7,40})\] ([^\n]*)", re.MULTILINE)
@@ -83,7 +83,7 @@ def line_bytes(line: RecordLine) -> int:
     if line.section in _FILE_SECTIONS:
         return _LINE_BYTES + min(len(line.key.encode()), _PATH_BYTES) + _REMARK_BYTES * line.uncommitted // 2
     call = len(line.meta.features.subject.encode())
-    if line.section is Section.VERSION_CONTROL:
+    if line.section is RecordSection.VERSION_CONTROL:
         return _LINE_BYTES + min(call, _RESULT_CHARS)
     result = len(line.key.encode()) or min(line.result.size.text_bytes - call, _RESULT_CHARS // 2)
     return _LINE_BYTES + call + max(result, 0) + _REMARK_BYTES
@@ -106,11 +106,11 @@ def _root(paths: Iterable[str]) -> str:
 
 def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
     outcome = Outcome(line.result.features.outcome)
-    if line.section is Section.VERSION_CONTROL:
+    if line.section is RecordSection.VERSION_CONTROL:
         return _version_control(item, result.output)
     if outcome is Outcome.FAILED:
         error = error_line(result.output or result.text) or "no message"
-        ending = error if line.section is Section.FAILURES else f"failed: {error}"
+        ending = error if line.section is RecordSection.FAILURES else f"failed: {error}"
     elif outcome is Outcome.OK:
         said = result_line(result.output) if item.command else one_line(result.output, _RESULT_CHARS)
         ending = one_line(said, _RESULT_CHARS) or _ENDINGS[outcome]
@@ -120,8 +120,8 @@ def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
         ending = _ENDINGS[outcome]
     call = call_line(item)
     words = ending if item.kind is Kind.ERROR else f"`{call.replace(root, '', 1) if item.paths else call}` → {ending}"
-    remarks = [f"{line.times} {'runs' if line.section is Section.ROUTINES else 'times'}"] * (line.times > 1)
-    if line.section is Section.FAILURES and item.kind is not Kind.ERROR:
+    remarks = [f"{line.times} {'runs' if line.section is RecordSection.ROUTINES else 'times'}"] * (line.times > 1)
+    if line.section is RecordSection.FAILURES and item.kind is not Kind.ERROR:
         remarks += _sequel(line)
     return f"{words} ({'; '.join(remarks)})" if remarks else words
 

@@ -37,7 +37,10 @@ class Topic(StrEnum):
 
 
 class Fact(NamedTuple):
-    """`key` is one line: a path, an error, a session's id, or a call's name, a tab and a hash of its arguments."""
+    """One thing that a tool call shows about the work, such as a changed file or an error.
+
+    `key` is one line: a path, an error, a session's id, or a call's name, a tab and a hash of its arguments.
+    """
 
     topic: Topic
     key: str

@@ -18,7 +18,7 @@ from handoff_service.formats.agents.common.launch import Invocation, Session, St
 from handoff_service.formats.agents.common.launch import SessionNotWritten as SessionNotWritten
 from handoff_service.usecases.agents.files import LaunchFiles, write_private
 from handoff_service.usecases.agents.grant import Grant, database_of, grant_text, server_command, shell_commands
-from handoff_service.usecases.agents.receiver import Receiver, Route, this_user
+from handoff_service.usecases.agents.receiver import Receiver, Via, this_user
 from handoff_service.usecases.agents.turns import session_turns
 from handoff_service.usecases.common.service import now
 
@@ -68,7 +68,7 @@ def file_text(receiver: Receiver, payload: str) -> str:
 def write_launch(receiver: Receiver, handoff: Prepared, user_text: str) -> Launch:
     """Write all that the agent needs, or nothing. `SessionNotWritten` says that the file route may still work."""
     files = LaunchFiles.of(handoff.thread_id, handoff.handoff_id)
-    if receiver.route is Route.SESSION:
+    if receiver.route is Via.SESSION:
         turns, left_out = session_turns(handoff.payload, _advice(receiver, files))
         text, prompt = "\n\n".join(turn.text for turn in turns), CARRY_ON
         # The command line takes the request, unless it cannot carry it or the agent would act on it by itself.

@@ -28,7 +28,7 @@ _BYTES_PER_TOKEN = 4.2
 _TOKEN_LIFE = timedelta(days=7)
 
 
-class Route(StrEnum):
+class Via(StrEnum):
     """How a handoff reaches an agent: as a session in its own format, or as a file that its prompt says to read."""
 
     SESSION = "session"
@@ -40,7 +40,7 @@ class Receiver:
     """The agent that takes over. `model` is the one that the person named, and is empty for the agent's default."""
 
     name: str
-    route: Route
+    route: Via
     model: str
     window: int
     preferences: Preferences
@@ -74,7 +74,7 @@ class Receiver:
         """Each run is a new session, so its provider thread is one to which nothing is ever delivered."""
         return Target(
             model=self.preferences.model or self.launcher.model,
-            format="openai-chat" if self.route is Route.SESSION else "text",
+            format="openai-chat" if self.route is Via.SESSION else "text",
             provider_thread_id=f"{self.name}:new",
             context_window=self.window,
             read_tool_name=self.tool_prefix and self.tool_prefix + READ_TOOL,
@@ -85,7 +85,7 @@ class Receiver:
     def default_token_cap(self) -> int:
         """A quarter of the window and, for a file, about what one call can read."""
         cap = min(int(self.window * _WINDOW_SHARE), MOST_TOKENS)
-        if self.route is Route.FILE:
+        if self.route is Via.FILE:
             cap = min(cap, int(self.output_cap.bytes / _BYTES_PER_TOKEN))
         return max(cap, MIN_TOKEN_CAP)
 
@@ -100,7 +100,7 @@ class Receiver:
         return PrepareHandoff(
             thread_id,
             self.target,
-            user_text=user_text if user_text.strip() or self.route is Route.FILE else CARRY_ON,
+            user_text=user_text if user_text.strip() or self.route is Via.FILE else CARRY_ON,
             token_cap=token_cap,
             reserve=max(unusable, scaled_reserve(self.window)),
             native_estimate=self.overhead,
@@ -108,12 +108,12 @@ class Receiver:
         )
 
 
-def receiver_for(name: str, settings: Settings, route: Route | None, model: str, window: int) -> Receiver:
+def receiver_for(name: str, settings: Settings, route: Via | None, model: str, window: int) -> Receiver:
     """What the person leaves open comes from the agent's own settings, and then from what is usual for it."""
     launcher = LAUNCHERS[name]
     preferences = launcher.preferences(this_user(), Path.cwd(), model)
     known = preferences.model and resolve_model(preferences.model, settings.models).context_window
-    route = route or (Route.SESSION if launcher.sessions_tested else Route.FILE)
+    route = route or (Via.SESSION if launcher.sessions_tested else Via.FILE)
     return Receiver(name, route, model, window or preferences.window or known or launcher.window, preferences, settings)
 
 

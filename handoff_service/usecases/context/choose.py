@@ -1,4 +1,8 @@
-"""Running the context planner on a stored thread, and working out what must be stored if its request is sent."""
+"""Running the context planner on a stored thread, and working out what must be stored if its request is sent.
+
+A request that held something which the thread lacks, such as the prompt to carry on, is not how the next one begins. So
+the provider state that it led to is never sent back.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace

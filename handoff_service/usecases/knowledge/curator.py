@@ -59,6 +59,8 @@ async def curate_entries(service: Service, caller: Caller, request: NamedThread)
 
 
 class _Curator:
+    """One run of the curator, in which a model reads a thread's new messages and proposes knowledge entries."""
+
     def __init__(self, service: Service, caller: Caller, row: ThreadRow) -> None:
         self._service, self._caller, self._row = service, caller, row
         self._model = choose_model(service)

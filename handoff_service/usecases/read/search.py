@@ -152,11 +152,11 @@ async def _add_items(
     room, size = _LOADED_BYTES, 2 * ranking.limit
     while positions and room > 0 and not ranking.is_full:
         batch, positions, size = positions[:size], positions[size:], 2 * size
-        heads = await tx.items.rows_at(row.key, batch)
-        heads = within_bytes(sorted(heads, key=lambda head: batch.index(head.position)), room)
-        room -= sum(head.body_bytes for head in heads)
-        items = await tx.items.load(row.key, [head.position for head in heads])
-        ordered = [items[head.position] for head in heads]
+        item_rows = await tx.items.rows_at(row.key, batch)
+        item_rows = within_bytes(sorted(item_rows, key=lambda item_row: batch.index(item_row.position)), room)
+        room -= sum(item_row.body_bytes for item_row in item_rows)
+        items = await tx.items.load(row.key, [item_row.position for item_row in item_rows])
+        ordered = [items[item_row.position] for item_row in item_rows]
         await bulk.run(ranking.add, row.thread.thread_id, map(hide.item, bulk.paced(ordered)), at_least)
 
 
@@ -167,7 +167,9 @@ async def _add_unindexed(ranking: Ranking, thread_id: str, source: HitSource, te
 
 async def _scan(tx: Tx, ranking: Ranking, row: ThreadRow, hide: Filter) -> None:
     """Read the newest items for what no term stands for: part of a word, a symbol, a command's other arguments."""
-    heads = await tx.items.page(row.key, 0, SCANNED_ITEMS, ranking.kinds, from_tail=True)
-    heads = within_bytes([h for h in heads[::-1] if not h.pruned and h.body_bytes <= _SCANNED_BYTES], _SCANNED_BYTES)
-    items = await tx.items.load(row.key, [head.position for head in heads])
+    item_rows = await tx.items.page(row.key, 0, SCANNED_ITEMS, ranking.kinds, from_tail=True)
+    item_rows = within_bytes(
+        [h for h in item_rows[::-1] if not h.pruned and h.body_bytes <= _SCANNED_BYTES], _SCANNED_BYTES
+    )
+    items = await tx.items.load(row.key, [item_row.position for item_row in item_rows])
     await bulk.run(ranking.add, row.thread.thread_id, map(hide.item, bulk.paced(reversed(items.values()))), None)

@@ -69,48 +69,52 @@ async def _read_item(service: Service, tx: Tx, caller: Caller, request: ThreadRe
                 item = Item(Kind.SUMMARY, hide.text(summary.text), item_id=name, position=summary.first_position)
                 return item_slice(item, readable(item), request)
         raise no_such_item(name, row.thread.last_position)
-    thread_key, head, body = found
-    if head.undone:
+    thread_key, item_row, body = found
+    if item_row.undone:
         raise HandoffError(Reason.ITEM_NOT_FOUND, f"item {name!r} was rolled back", item_id=name)
     if body is not None:
-        item = hide.item(head.item(body))
+        item = hide.item(item_row.item(body))
         content = readable(item)
     else:
-        item, content = await _large_item(service, tx, thread_key, head, hide)
+        item, content = await _large_item(service, tx, thread_key, item_row, hide)
     if caller.thread_id and item.kind in PRIVATE_KINDS:  # a read token is for another provider's model
         raise private_item(name)
-    return item_slice(item, content, request, pruned=bool(head.pruned))
+    return item_slice(item, content, request, pruned=bool(item_row.pruned))
 
 
-async def _large_item(service: Service, tx: Tx, thread_key: int, head: ItemRow, hide: Filter) -> tuple[Item, Readable]:
+async def _large_item(
+    service: Service, tx: Tx, thread_key: int, item_row: ItemRow, hide: Filter
+) -> tuple[Item, Readable]:
     """Kept decoded, or reading it slice by slice would take time in the square of its size."""
-    key = (thread_key, head.position, head.revision, hide.known)
+    key = (thread_key, item_row.position, item_row.revision, hide.known)
     if cached := service.large_items.get(key):
         return cached
-    item = (await tx.items.load(thread_key, [head.position])).get(head.position)
+    item = (await tx.items.load(thread_key, [item_row.position])).get(item_row.position)
     if item is None:
         raise HandoffError(Reason.ITEM_NOT_FOUND, "the item was deleted with its thread")
     item = await anyio.to_thread.run_sync(hide.item, item)
     content = await anyio.to_thread.run_sync(readable, item)
     shell = replace(item, text="", output="", change="", command="", call=None, state=None)
-    service.large_items.put(key, (shell, content), head.body_bytes)
+    service.large_items.put(key, (shell, content), item_row.body_bytes)
     return shell, content
 
 
 async def _read_page(tx: Tx, caller: Caller, request: ThreadRead, hide: Filter) -> ThreadText:
     row = await tx.threads.get(caller.tenant, request.thread_id)
     limit, tail = request.page_size, request.from_tail
-    heads = await tx.items.page(row.key, request.after_position, limit + 1, request.view.kinds, from_tail=tail)
-    wanted = within_bytes((heads[::-1] if tail else heads)[:limit], _LOADED_BYTES)
-    items = hide.items(await tx.items.load(row.key, [head.position for head in wanted]))
+    item_rows = await tx.items.page(row.key, request.after_position, limit + 1, request.view.kinds, from_tail=tail)
+    wanted = within_bytes((item_rows[::-1] if tail else item_rows)[:limit], _LOADED_BYTES)
+    items = hide.items(await tx.items.load(row.key, [item_row.position for item_row in wanted]))
     slices, room = [], _RESPONSE_BYTES
-    for head in wanted:
-        piece = item_slice(items[head.position], readable(items[head.position]), request, pruned=bool(head.pruned))
+    for item_row in wanted:
+        piece = item_slice(
+            items[item_row.position], readable(items[item_row.position]), request, pruned=bool(item_row.pruned)
+        )
         room -= len("".join((piece.text, *piece.attachments)).encode())
         if room < 0:
             break
         slices.append(piece)
-    more = not tail and len(slices) < len(heads)
+    more = not tail and len(slices) < len(item_rows)
     runs = tuple(
         replace(run, selection=run.selection and ModelSelection(run.selection.model))
         for run in await newest_runs(tx, row)

@@ -130,7 +130,7 @@ class Compaction:
             await anyio.sleep(POLL_SECONDS)
 
     async def _attempt(self, lease: CompactionLease, report: Callable[[Progress], None]) -> Result | None:
-        """None if an item changed while it was being retold."""
+        """None if an item changed while it was being summarised."""
         service, work = self._service, await self.survey()
         before = work.size_with(work.summaries)
         if not work.stretches:

@@ -24,6 +24,8 @@ _LEAST_SHRINKING = 0.9
 
 
 class Stage(StrEnum):
+    """The step that a compaction is at."""
+
     WAITING = "waiting"
     ARCHIVING = "archiving"
     SUMMARISING = "summarising"
@@ -33,13 +35,18 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """How far a compaction has got, as `CompactThread` streams it."""
+
     stage: Stage
     chunks_done: int = 0
     chunks: int = 0
 
 
 class MapReduceSummariser:
-    """Each reply is stored as it comes, so a later try pays only for what is missing. It counts what it has done."""
+    """Makes one summary of any amount of text: it summarises chunks, and merges the replies.
+
+    Each reply is stored as it comes, so a later try pays only for what is missing. It counts what it has done.
+    """
 
     def __init__(
         self,

@@ -94,7 +94,7 @@ class Summary(_message.Message):
     """1 for what one compaction made of items, and one more each time that summaries are consolidated."""
     model: _builtins.str
     item_count: _builtins.int
-    """The items that it retells."""
+    """The items that it covers."""
     item_tokens: _builtins.int
     tokens: _builtins.int
     """Of `text`."""
