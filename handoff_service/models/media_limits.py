@@ -1,4 +1,7 @@
-"""The providers' limits on attachments. docs/attachments.md says where each figure comes from."""
+"""The providers' limits on attachments. docs/attachments.md says where each figure comes from.
+
+Bedrock states its counts for one message, and Handoff holds the whole request to them.
+"""
 
 from dataclasses import replace
 

@@ -45,7 +45,10 @@ class RawRecord(NamedTuple):
 
 
 class Records:
-    """Reads and writes records. Listings leave out what a long write has yet to finish."""
+    """Reads and writes a thread's small records, such as runs and deliveries.
+
+    Listings leave out what a long write has yet to finish.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -20,7 +20,7 @@ class OmissionReason(StrEnum):
     TOO_LARGE = "too_large"
     """It would not fit in the room even alone."""
     SUMMARISED = "summarised"
-    """A summary that was sent retells it."""
+    """A summary that was sent covers it."""
     NO_ROOM = "no_room"
     CHANGED = "changed"
     """It has been finished, erased, pruned or rolled back since, so the reason cannot be told."""
@@ -61,7 +61,7 @@ def omission_reasons(
             return OmissionReason.SUPERSEDED
         if meta.chars > room.bytes or not counter.estimate(meta.size.tokens, meta.size.json_bytes).within(room):
             return OmissionReason.TOO_LARGE
-        is_retold = any(first <= meta.position <= last for first, last in ranges)
-        return OmissionReason.SUMMARISED if is_retold else OmissionReason.NO_ROOM
+        is_covered = any(first <= meta.position <= last for first, last in ranges)
+        return OmissionReason.SUMMARISED if is_covered else OmissionReason.NO_ROOM
 
     return {meta.position: reason(index, meta) for index, meta in enumerate(metas) if meta.position not in whole}
