@@ -23,7 +23,7 @@ def home(tmp_path_factory, monkeypatch):
     """An empty home folder, so that no test meets a real config file, database or agent log."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("HANDOFF_", "XDG_", "CODEX_", "CLAUDE_", "GEMINI_", "PI_", "OPENCODE_")):
+        if name.startswith(("HANDOFF_", "XDG_", "CODEX_", "CLAUDE_", "GEMINI_", "PI_", "OPENCODE_", "OTEL_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     return folder

@@ -25,6 +25,7 @@ from handoff_service.core.text import text_encoding
 
 _PREFIX = "HANDOFF_"
 _FILE_VARIABLE = "HANDOFF_CONFIG"
+_MOST_WORKERS = 256
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 # What Kubernetes gives every pod once a Service is named "handoff" or "handoff-…".
 _FROM_KUBERNETES = re.compile(r"HANDOFF_(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+)")
@@ -36,6 +37,7 @@ class Settings:
 
     db: str = field(default="", repr=False)
     listen: str = "127.0.0.1:7420"
+    workers: int = 1
     server: str = ""
     api_key: str = field(default="", repr=False)
     require_keys: bool = False
@@ -55,6 +57,8 @@ class Settings:
     def __post_init__(self) -> None:
         if "\0" in self.db:
             raise RecordError("db must hold no NUL character")
+        if not 1 <= self.workers <= _MOST_WORKERS:
+            raise RecordError(f"workers must be from 1 to {_MOST_WORKERS}")
         for name in ("shutdown_seconds", "cache_bytes"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise RecordError(f"{name} must be 0 or more")

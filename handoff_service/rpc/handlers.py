@@ -13,10 +13,11 @@ from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import Limits
 from handoff_service.rpc import dispatch
 from handoff_service.rpc.dispatch import METHODS, Method
-from handoff_service.rpc.metrics import Metrics
+from handoff_service.rpc.metrics import Recorder
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sizes import check_size
 from handoff_service.rpc.status import to_status
+from handoff_service.rpc.tracing import Describe, as_generator
 from handoff_service.usecases.common.access import authenticate
 from handoff_service.usecases.common.service import Caller, Service, small_call
 
@@ -37,16 +38,17 @@ _LEVELS: dict[str, int] = {
 }
 
 
-def handlers(service: Service, metrics: Metrics | None = None) -> list[grpc.GenericRpcHandler]:
+def handlers(service: Service, metrics: Recorder | None, describe: Describe | None) -> list[grpc.GenericRpcHandler]:
     return [
         grpc.method_handlers_generic_handler(
-            described.full_name, {rpc.name: _handler(service, metrics, METHODS[rpc.name]) for rpc in described.methods}
+            described.full_name,
+            {rpc.name: _handler(service, metrics, describe, METHODS[rpc.name]) for rpc in described.methods},
         )
         for described in SERVICES
     ]
 
 
-def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
+def _handler(service: Service, metrics: Recorder | None, describe: Describe | None, method: Method) -> Any:
     """Requests arrive as bytes, so that none is parsed for a caller without a key."""
 
     async def unary(caller: Caller, request: Any, context: Any) -> Message:
@@ -54,6 +56,8 @@ def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
             response = await dispatch.call(service, caller, method, request)
         if metrics:
             metrics.answered(method.name, caller, request, response)
+        if describe:
+            describe(method.name, response)
         return response
 
     async def streaming(caller: Caller, request: Any, context: Any) -> None:
@@ -82,11 +86,15 @@ def _handler(service: Service, metrics: Metrics | None, method: Method) -> Any:
             _log(method, caller, result, seconds, crash)
             if metrics:
                 metrics.ended(method.name, result, seconds)
+        context.set_code(status.code)  # for a span, which thus gets no message: one can quote a request
         await context.abort_with_status(status)
         return None
 
     factory = _FACTORIES[method.client_streaming, method.server_streaming]
-    return factory(handle, response_serializer=method.response_class.SerializeToString)
+    return factory(
+        as_generator(handle) if method.server_streaming else handle,
+        response_serializer=method.response_class.SerializeToString,
+    )
 
 
 def _parsed(method: Method, data: bytes, limits: Limits) -> Message:

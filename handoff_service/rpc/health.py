@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Any
 
 import anyio
@@ -9,31 +10,48 @@ from grpc_health.v1.health import aio
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.rpc.tracing import as_generator
+from handoff_service.usecases.common.deadlines import Deadlines
 
 _POLL_SECONDS = 2.0
+_FAILING = "the store is failing"
+_FAULT_SECONDS = 15
+"""How long the other workers believe one that found a fault, and has not checked again."""
 
 logger = logging.getLogger(__name__)
+
+
+def works_everywhere(deadlines: Deadlines) -> bool:
+    """Whether no worker has lately seen the store fail. Only one that tried to write knows of a full disk."""
+    return deadlines[_FAILING] < monotonic()
 
 
 class Health(aio.HealthServicer):  # type: ignore[misc]
     """The gRPC health service, which reports whether the store works."""
 
-    def __init__(self, check_store: Callable[[], Awaitable[None]], service_names: Sequence[str]) -> None:
+    def __init__(
+        self, check_store: Callable[[], Awaitable[None]], service_names: Sequence[str], deadlines: Deadlines
+    ) -> None:
         super().__init__()
-        self.store_works = True
+        self.store_works = self._works_here = True
+        self._deadlines = deadlines
         self._check_store = check_store
         self._names = ("", *service_names)
         self._watches: set[anyio.CancelScope] = set()
 
     async def refresh(self) -> None:
         fault = await self._fault()
-        if fault and self.store_works:
+        if fault and self._works_here:
             logger.error("the store is failing", extra={"reason": fault.value})
-        elif not fault and not self.store_works:
+        elif not fault and not self._works_here:
             logger.info("the store works again")
-        self.store_works = fault is None
+        if fault or not self._works_here:
+            with self._deadlines.locked():
+                self._deadlines[_FAILING] = monotonic() + _FAULT_SECONDS if fault else 0
+        self._works_here = fault is None
+        self.store_works = self._works_here and works_everywhere(self._deadlines)
         for name in self._names:
-            await self.set(name, HealthCheckResponse.NOT_SERVING if fault else HealthCheckResponse.SERVING)
+            await self.set(name, HealthCheckResponse.SERVING if self.store_works else HealthCheckResponse.NOT_SERVING)
 
     async def poll(self) -> None:
         while True:
@@ -47,6 +65,7 @@ class Health(aio.HealthServicer):  # type: ignore[misc]
         for watch in self._watches:
             watch.cancel()
 
+    @as_generator
     async def Watch(self, request: Any, context: Any) -> None:
         with anyio.CancelScope() as watch:
             self._watches.add(watch)

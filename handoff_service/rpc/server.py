@@ -1,8 +1,7 @@
 """The gRPC server, with reflection, health and metrics."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
@@ -15,35 +14,40 @@ from handoff_service.config.listen import listen_address, metrics_address
 from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
-from handoff_service.rpc.metrics import Metrics
+from handoff_service.rpc.metrics import Metrics, Recorder
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sizes import largest_request
 from handoff_service.rpc.sockets import bind
+from handoff_service.rpc.tracing import start_tracing
 from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.threads.housekeeping import keep_house
 
-logger = logging.getLogger(__name__)
-
 
 @asynccontextmanager
-async def serving(service: Service) -> AsyncIterator[str]:
-    """Serve until the block ends, then let running calls finish. Yields the address, with the real port for a 0."""
+async def serving(service: Service, to_parent: Callable[..., None] | None = None) -> AsyncIterator[str]:
+    """Serve until the block ends, then let running calls finish. Yields the address, with the real port for a 0.
+
+    A worker shares its port, and sends the events for the metrics `to_parent`.
+    """
     settings = service.settings
     address = listen_address(settings.listen, settings)
     names = [described.full_name for described in SERVICES]
-    health = Health(service.store.check, names)
+    health = Health(service.store.check, names, service.deadlines)
     async with AsyncExitStack() as stack:
-        metrics = None
-        if settings.metrics.listen:
+        recorder = None
+        if settings.metrics.listen and to_parent:
+            recorder = Recorder(to_parent)
+        elif settings.metrics.listen:
             metrics = Metrics(lambda: health.store_works)
-            exposed = stack.enter_context(metrics.exposed(metrics_address(settings)))
-            logger.info("serving metrics", extra={"address": str(exposed)})
+            stack.enter_context(metrics.exposed(metrics_address(settings)))
+            recorder = Recorder(metrics.record)
+        describe = start_tracing()
         options = [
-            ("grpc.so_reuseport", 0),  # or a second server would share the port
+            ("grpc.so_reuseport", int(bool(to_parent))),  # on by default, when a second server would share the port
             ("grpc.max_receive_message_length", largest_request(settings.limits)),
         ]
         server = grpc.aio.server(options=options)
-        server.add_generic_rpc_handlers(handlers(service, metrics))
+        server.add_generic_rpc_handlers(handlers(service, recorder, describe))
         health_pb2_grpc.add_HealthServicer_to_server(health, server)
         reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
         await anyio.to_thread.run_sync(count_tokens, "load the vocabulary before the first call")

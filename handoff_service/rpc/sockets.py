@@ -3,6 +3,8 @@
 import os
 import socket
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -17,18 +19,35 @@ from handoff_service.core.errors import HandoffError, Reason
 def bind(server: grpc.aio.Server, address: Address, tls: TlsSettings) -> Address:
     """The address, with the real port in place of a 0."""
     credentials = _server_credentials(tls) if tls.serves else None
-    if address.path and _answers(address):  # gRPC would take the socket over in silence
-        raise HandoffError(Reason.BAD_CONFIG, f"a server is listening on {address}: stop it, or give another path")
+    refuse_if_served(address)
     target = _target(address)
-    mask = os.umask(0o077)  # a socket's file is private from its first moment
     try:
-        port = server.add_secure_port(target, credentials) if credentials else server.add_insecure_port(target)
+        with private_files():
+            port = server.add_secure_port(target, credentials) if credentials else server.add_insecure_port(target)
     except RuntimeError:
-        advice = "an unused path of under 100 bytes, in a folder that exists" if address.path else "a free HOST:PORT"
-        raise HandoffError(Reason.BAD_CONFIG, f"cannot listen on {address}: give {advice}") from None
+        raise cannot_listen(address) from None
+    return address if address.path else replace(address, port=port)
+
+
+def refuse_if_served(address: Address) -> None:
+    """Binding a Unix socket would take it over in silence."""
+    if address.path and _answers(address):
+        raise HandoffError(Reason.BAD_CONFIG, f"a server is listening on {address}: stop it, or give another path")
+
+
+def cannot_listen(address: Address) -> HandoffError:
+    advice = "an unused path of under 100 bytes, in a folder that exists" if address.path else "a free HOST:PORT"
+    return HandoffError(Reason.BAD_CONFIG, f"cannot listen on {address}: give {advice}")
+
+
+@contextmanager
+def private_files() -> Iterator[None]:
+    """A socket's file that is made in the block is its owner's alone from its first moment."""
+    mask = os.umask(0o077)
+    try:
+        yield
     finally:
         os.umask(mask)
-    return address if address.path else replace(address, port=port)
 
 
 def open_channel(address: Address, tls: TlsSettings | None) -> grpc.aio.Channel:

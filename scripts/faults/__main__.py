@@ -23,9 +23,12 @@ def main() -> None:
             return str(folder() / "handoff.db")
 
         kills = f"{arguments.kills} × `kill -9` of the server"
+        of_workers = f"{arguments.kills // 4} × `kill -9` of a worker, then of the parent"
         rows: dict[str, Callable[[], str]] = {
             f"{kills} | SQLite": lambda: scenarios.kills(file(), arguments.kills),
             f"{kills} | PostgreSQL": lambda: scenarios.kills(postgres.new_database(), arguments.kills),
+            f"{of_workers} | SQLite": lambda: scenarios.worker_kills(file(), arguments.kills // 4),
+            f"{of_workers} | PostgreSQL": lambda: scenarios.worker_kills(postgres.new_database(), arguments.kills // 4),
             "two servers | SQLite": lambda: scenarios.two_servers(file(), 5_000),
             "two servers | PostgreSQL": lambda: scenarios.two_servers(postgres.new_database(), 5_000),
             "the command beside a server | SQLite": lambda: scenarios.command_beside_server(file(), 10),

@@ -22,6 +22,7 @@ from scripts.faults.forked import doomed_server
 from scripts.faults.writers import Writers, expect, wait_until
 from tests.support.postgres import Postgres, postgres_server
 from tests.support.service import handoff_command, server_process
+from tests.support.workers import has_ended, workers_of
 
 _HANDOFF = (sys.executable, "-m", "handoff_service")
 _FULL = "RESOURCE_EXHAUSTED/STORE_FULL"
@@ -43,6 +44,27 @@ def kills(db: str, times: int) -> str:
                 writers.use(servers.enter_context(doomed_server(db)))
     _check_file(db)
     return f"{_kept(writers)}; {writers.replayed} were stored but unanswered when the server died"
+
+
+def worker_kills(db: str, times: int) -> str:
+    """Of two workers, the one with most connections is killed each time. Last, their parent is."""
+    writers = Writers(padding=400)
+    with ExitStack() as servers:
+        server = servers.enter_context(server_process(db, "--workers", "2"))
+        writers.use(*[server.address] * 4)
+        with writers.running():
+            for killed in range(1, times + 1):
+                writers.wait_for_progress()
+                max(workers_of(server), key=lambda worker: len(worker.net_connections())).kill()
+                wait_until(lambda n=killed: server.log().count("replaced a worker") == n, "it is replaced")  # type: ignore[misc]
+            writers.wait_for_progress()
+            workers = workers_of(server)
+            server.kill()
+            wait_until(lambda: all(map(has_ended, workers)), "the workers have died with their parent")
+            writers.use(servers.enter_context(doomed_server(db)))
+    expect(set(writers.failures) <= {"UNAVAILABLE"}, f"unclear statuses: {writers.failures}")
+    _check_file(db)
+    return _kept(writers)
 
 
 def two_servers(db: str, appends: int) -> str:

@@ -26,6 +26,11 @@ def test_a_killed_server_loses_and_doubles_nothing(database):
 
 
 @pytest.mark.both_stores
+def test_killed_workers_lose_and_double_nothing(database):
+    assert KEPT in scenarios.worker_kills(database, 2)
+
+
+@pytest.mark.both_stores
 def test_appends_through_two_servers_keep_one_order(database):
     assert KEPT in scenarios.two_servers(database, 200)
 

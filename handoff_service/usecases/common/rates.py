@@ -2,31 +2,29 @@
 
 import math
 
-from cachetools import LRUCache
-
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.usecases.common.deadlines import Deadlines
 
-_REMEMBERED_KEYS = 50_000
+_ROUNDING_SECONDS = 1e-6
 
 
 class Rates:
-    """The rate limiter: a token bucket for each API key."""
+    """The rate limiter: a token bucket for each API key, kept in `deadlines` as the time at which it is full again."""
 
-    def __init__(self, calls_per_minute: int) -> None:
+    def __init__(self, calls_per_minute: int, deadlines: Deadlines | None = None) -> None:
         self._limit = calls_per_minute
-        self._buckets: LRUCache[str, tuple[float, float]] = LRUCache(_REMEMBERED_KEYS)
+        self._full_at = deadlines or Deadlines()
 
     def spend(self, key_id: str, clock: float) -> None:
         """Count a call at `clock` seconds, or refuse it. A refusal costs the key nothing."""
-        left, then = self._buckets.get(key_id) or (self._limit, clock)
-        left = min(self._limit, left + (clock - then) * self._limit / 60)
-        if left < 1:
-            seconds = math.ceil((1 - left) * 60 / self._limit)
-            raise HandoffError(
-                Reason.RATE_LIMITED,
-                f"this key is over {self._limit:,} calls a minute:"
-                f" retry in {seconds} s, or raise limits.calls_per_minute",
-                limit=self._limit,
-                retry_after_seconds=seconds,
-            )
-        self._buckets[key_id] = (left - 1, clock)
+        with self._full_at.locked():
+            full_at = max(self._full_at[key_id], clock) + 60 / self._limit
+            if (seconds := math.ceil(full_at - clock - 60 - _ROUNDING_SECONDS)) <= 0:
+                self._full_at[key_id] = full_at
+                return
+        raise HandoffError(
+            Reason.RATE_LIMITED,
+            f"this key is over {self._limit:,} calls a minute: retry in {seconds} s, or raise limits.calls_per_minute",
+            limit=self._limit,
+            retry_after_seconds=seconds,
+        )

@@ -17,6 +17,7 @@ from handoff_service.redaction.thread import ThreadSecrets
 from handoff_service.store import Store, open_store
 from handoff_service.store.bulk import small_call as small_call
 from handoff_service.usecases.common.cache import MetaCache, ThreadCache
+from handoff_service.usecases.common.deadlines import Deadlines
 from handoff_service.usecases.common.jobs import Jobs
 from handoff_service.usecases.common.rates import Rates
 
@@ -48,11 +49,12 @@ class Caller:
 class Service:
     """The running service's shared parts: its store, settings, background jobs, rate limits and caches."""
 
-    def __init__(self, store: Store, settings: Settings, jobs: Jobs) -> None:
+    def __init__(self, store: Store, settings: Settings, jobs: Jobs, deadlines: Deadlines | None = None) -> None:
         self.store = store
         self.settings = settings
         self.jobs = jobs
-        self.rates = Rates(settings.limits.calls_per_minute)
+        self.deadlines = deadlines or Deadlines()
+        self.rates = Rates(settings.limits.calls_per_minute, self.deadlines)
         self.cache = MetaCache(settings.cache_bytes)
         # By thread and model: the items, by position and revision, and the token counts of its last context.
         self.contexts: ThreadCache[tuple[dict[tuple[int, int], Item], dict[str, int]]] = ThreadCache(
@@ -74,15 +76,17 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(settings: Settings, *, background: bool = False) -> AsyncIterator[Service]:
-    """Only a server, which outlives its calls, should run `background` jobs."""
+async def open_service(
+    settings: Settings, *, background: bool = False, deadlines: Deadlines | None = None
+) -> AsyncIterator[Service]:
+    """Only a server, which outlives its calls, should run `background` jobs. Its workers share `deadlines`."""
     async with open_store(settings.database) as store:
         if not background:  # a server does this on its timer
             with suppress(HandoffError):
                 await store.undo_abandoned()
         jobs = Jobs(store, enabled=background)
         try:
-            yield Service(store, settings, jobs)
+            yield Service(store, settings, jobs, deadlines)
         finally:
             await jobs.stop()
 

@@ -1,0 +1,37 @@
+"""Finding the workers of a `server_process`, and reaching each."""
+
+import grpc
+import psutil
+
+_MOST_TRIES = 200
+
+
+def workers_of(server):
+    return psutil.Process(server.pid).children()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def channel_to_each(server):
+    """The kernel chooses a connection's worker, so this connects until every worker has one."""
+    workers, found = workers_of(server), {}
+    port = int(server.address.rpartition(":")[2])
+
+    def connections():
+        return {(it, c.raddr) for it in workers for c in it.net_connections("tcp") if c.raddr and c.laddr.port == port}
+
+    for _ in range(_MOST_TRIES):
+        before = connections()
+        channel = grpc.aio.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)])
+        await channel.channel_ready()
+        ((worker, _),) = connections() - before
+        if found.setdefault(worker, channel) is not channel:
+            await channel.close()
+        if len(found) == len(workers):
+            return list(found.values())
+    raise AssertionError("some worker takes no connections")
