@@ -4,6 +4,9 @@ Between two steps, the threads that a write has locked are *claimed*. Their othe
 they were: a new thread is `hidden`, and an old one ends at its `last_position` and `last_record`. The last step leaves
 no claim, and so shows everything at once. A claim that has expired is a dead writer's, and whoever meets it removes
 what it covers. A delete is the same removal, of a thread that its first step hides.
+
+If a writer's process dies, the others wait 5 seconds more. A cancelled write stores nothing, but a delete that has
+begun runs to its end.
 """
 
 import secrets
