@@ -104,6 +104,13 @@ def test_a_session_is_added_where_the_agent_looks_and_nothing_else_changes(agent
     assert any(word and launch["session"].endswith(f"{word}.jsonl") for word in launch["argv"])
 
 
+def test_claude_codes_session_follows_the_folder_that_its_variables_name(home, project, monkeypatch, switch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", "~/other")
+    monkeypatch.setenv("CLAUDE_CODE_PROJECT_DIR_NAME", "shop")
+    launch = switch(write_session("pi", home, project, "Build it.", "Begun."), "--with=claude-code", "--via=session")
+    assert Path(launch["session"]).parent == home / "other/projects/shop"
+
+
 def test_claude_code_gets_a_file_unless_told_otherwise(home, project, switch):
     launch = switch(write_session("pi", home, project, "Build the shop.", "Begun."), "--with", "claude-code")
     assert launch["via"] == "file" and launch["file"] in prompt_in(launch) and not (home / ".claude").exists()

@@ -5,6 +5,7 @@ import re
 from uuid import uuid4
 
 from handoff_service.core.thread.items import Role
+from handoff_service.formats.agents.claude_code.find import project_folder
 from handoff_service.formats.agents.common.launch import (
     ANY_MODEL,
     MCP_PREFIX,
@@ -39,8 +40,7 @@ def _invoke(start: Start) -> Invocation:
 
 
 def _session(start: Start) -> Session:
-    projects = start.user.folder("CLAUDE_CONFIG_DIR", start.user.home / ".claude").absolute() / "projects"
-    folder = projects / re.sub(r"[^A-Za-z0-9]", "-", str(start.project))
+    folder = project_folder(start.user, str(start.project)).absolute()
     if len(folder.name) > _NAME_CHARS:
         raise SessionNotWritten("Claude Code names the folder of so long a path by a hash of its own")
     name, parent, records = str(uuid4()), None, []
