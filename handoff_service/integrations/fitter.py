@@ -14,12 +14,17 @@ from cachetools import LRUCache
 from handoff_service.core.errors import invalid
 from handoff_service.core.read.tools import READ_TOOLS
 from handoff_service.formats.importers import read_tools
+from handoff_service.integrations.redaction import MessageRedactor
 from handoff_service.integrations.splice import MessageShape, splice
 from handoff_service.library.context import FittedContext, fit
+from handoff_service.library.redaction import RedactionRules, scanner_of
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.overflow import classify_error
+from handoff_service.redaction.redactor import Redactor, account, learning
 
 M = TypeVar("M")
+T = TypeVar("T")
+Redact = bool | RedactionRules
 ContextWindow = int | Mapping[str, int] | None
 """A window in tokens for every model, or for some models by name."""
 
@@ -75,16 +80,34 @@ class Fitter:
 
     It keeps no conversation's text, only windows: those that providers have stated, by model, and those that an
     overflow called for, by model and conversation. A request is given as a function that describes it, so that a
-    failure there is caught too.
+    failure there is caught too. One that `redacts` catches none.
     """
 
-    def __init__(self, context_window: ContextWindow) -> None:
+    def __init__(self, context_window: ContextWindow, redact: Redact = False) -> None:
         windows = context_window.values() if isinstance(context_window, Mapping) else [context_window]
         if any(window is not None and (type(window) is not int or window <= 0) for window in windows):
             raise invalid(f"context_window must be a positive whole number, or one for each model: {context_window!r}")
         self._given = context_window
         self._learned: LRUCache[Hashable, int] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
+        self._scanner = scanner_of(redact)
+        self.redacts = self._scanner is not None
+
+    def redacted(self, parts: T) -> T:
+        """The parts of a request with their secrets hidden, if that was asked for. Do this before fitting it."""
+        if self._scanner is None:
+            return parts
+
+        def hide(redactor: Redactor) -> tuple[T, int]:
+            messages = MessageRedactor(redactor)
+            return messages.value(parts), messages.dropped
+
+        (hidden, dropped), redactor = learning(Redactor(self._scanner), hide)
+        if (said := account(redactor.hidden, ())).count:
+            log.info("hid %d secrets (%s)", said.count, ", ".join(said.kinds))
+        if dropped:
+            log.warning("dropped signed reasoning that holds a secret (%d)", dropped)
+        return hidden
 
     def fit(self, describe: Callable[[], FrameworkRequest[M]]) -> Fitted[M] | None:
         """None says to send the request as it is: it fits, its model's window is unknown, or fitting failed."""
@@ -93,6 +116,8 @@ class Fitter:
             window = self._window(request)
             return _fitted(request, window) if window else None
         except Exception:
+            if self.redacts:
+                raise
             log.warning("could not fit the request, so it is sent as it is", exc_info=True)
             return None
 

@@ -17,6 +17,7 @@ from handoff_service.integrations.fitter import (
     Fitted,
     Fitter,
     FrameworkRequest,
+    Redact,
     opening_of,
 )
 from handoff_service.integrations.splice import MessageShape, Outputs, with_output, without_thinking_blocks
@@ -31,14 +32,18 @@ class HandoffMiddleware(AgentMiddleware):
 
     List it after any middleware that changes the model, such as `ModelFallbackMiddleware`. `context_window` overrides
     the model's profile. With `read_tools=False` the model is not given `thread_read` and `thread_search`.
+    With `redact`, secrets are hidden in every request, and a failure is raised.
     """
 
-    def __init__(self, *, context_window: ContextWindow = None, read_tools: bool = True) -> None:
+    def __init__(
+        self, *, context_window: ContextWindow = None, read_tools: bool = True, redact: Redact = False
+    ) -> None:
         super().__init__()
-        self._fitter = Fitter(context_window)
+        self._fitter = Fitter(context_window, redact)
         self._read_tools = read_tools
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
+        request = self._redacted(request)
         describe = partial(self._describe, request)
         fitted = self._fitter.fit(describe)
         try:
@@ -52,6 +57,7 @@ class HandoffMiddleware(AgentMiddleware):
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
+        request = await run_sync(self._redacted, request)
         describe = partial(self._describe, request)
         fitted = await run_sync(self._fitter.fit, describe)
         try:
@@ -69,6 +75,18 @@ class HandoffMiddleware(AgentMiddleware):
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         return await handler(request)
+
+    def _redacted(self, request: ModelRequest) -> ModelRequest:
+        """Of a tool that is an object, only the description is sent as text. The rest may hold its own credentials."""
+        if not self._fitter.redacts:
+            return request
+        given = [it if isinstance(it, dict) else it.description for it in request.tools]
+        messages, system, shown = self._fitter.redacted((request.messages, request.system_message, given))
+        tools = [
+            tool if new is old else new if isinstance(tool, dict) else tool.model_copy(update={"description": new})
+            for tool, old, new in zip(request.tools, given, shown, strict=True)
+        ]
+        return request.override(messages=messages, system_message=system, tools=tools)
 
     def _describe(self, request: ModelRequest) -> FrameworkRequest[AnyMessage]:
         model = request.model

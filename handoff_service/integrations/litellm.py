@@ -11,12 +11,23 @@ from cachetools import LRUCache
 from litellm.integrations.custom_logger import CustomLogger
 
 from handoff_service.formats.parsing.values import Record, first, integer, label, mapping, section
-from handoff_service.integrations.fitter import ContextWindow, Fitter, FrameworkRequest, opening_of
+from handoff_service.integrations.fitter import ContextWindow, Fitter, FrameworkRequest, Redact, opening_of
 from handoff_service.integrations.splice import MessageShape, Outputs, with_output, without_thinking_blocks
 
-__all__ = ["HandoffCallback", "callback"]
+__all__ = ["HandoffCallback", "NotRedacted", "callback", "redacting_callback"]
 
 _CALLS_IN_FLIGHT = 16_384
+_CONTENT_KEYS = ("messages", "input", "prompt", "contents", "system", "system_instruction", "instructions", "tools")
+_SENT_AS_SHOWN = ("openai", "azure", "anthropic", "gemini", "ollama", "ollama_chat")
+"""The providers whose body, as a logging hook is shown it, is the very object that is then sent."""
+
+
+class NotRedacted(BaseException):
+    """Stops a synchronous call that could not be redacted. LiteLLM would log an `Exception` and send the request."""
+
+
+class _Unsendable:
+    """Takes the place of messages that could not be redacted. No client can encode it, so the call fails."""
 
 
 def _chat_outputs(message: Any, outputs: Outputs) -> Any:
@@ -88,16 +99,24 @@ class HandoffCallback(CustomLogger):
     """Cuts a history that is too long for its deployment, after the Router has chosen one.
 
     `context_window` overrides LiteLLM's model information, and may name a model or a model group. LiteLLM runs no
-    tools, so the model is offered none for reading back what was left out.
+    tools, so the model is offered none for reading back what was left out. With `redact`, secrets are hidden in every
+    request, and one in which they cannot be is not sent.
     """
 
-    def __init__(self, *, context_window: ContextWindow = None) -> None:
+    def __init__(self, *, context_window: ContextWindow = None, redact: Redact = False) -> None:
         super().__init__()
-        self._fitter = Fitter(context_window)
+        self._fitter = Fitter(context_window, redact)
         self._calls: LRUCache[object, _PendingRequest] = LRUCache(_CALLS_IN_FLIGHT)
         self._lock = threading.Lock()
 
     async def async_pre_call_deployment_hook(self, kwargs: Record, call_type: Any) -> Record | None:
+        hidden = await run_sync(self._redacted, kwargs) if self._fitter.redacts else {}
+        if hidden.get("messages") and (logged := kwargs.get("litellm_logging_obj")):
+            logged.update_messages(hidden["messages"])
+        kwargs = {**kwargs, **hidden}
+        return await self._fitted(kwargs, call_type) or (kwargs if hidden else None)
+
+    async def _fitted(self, kwargs: Record, call_type: Any) -> Record | None:
         api = _APIS.get(getattr(call_type, "value", ""))
         # A call with `fallbacks` comes here again for each model, and each is to have the whole history to fit.
         if api is None or (kwargs.get("fallbacks") and api is _CHAT):
@@ -122,13 +141,40 @@ class HandoffCallback(CustomLogger):
     def log_pre_api_call(self, model: str, messages: object, kwargs: Record) -> None:
         """A synchronous call skips the deployment hook, but shows this one the provider's body before it is sent."""
         call, sent = self._call(kwargs), section(kwargs.get("additional_args"))
-        if kwargs.get("call_type") != "completion" or (call and call.is_async):
+        if call and call.is_async:
             return
         body, provider = sent.get("complete_input_dict"), kwargs.get("custom_llm_provider")
         is_chat = provider in ("openai", "azure") or "/chat/completions" in str(sent.get("api_base"))
         api = _MESSAGES if provider == "anthropic" else _CHAT if is_chat else None
-        if api and isinstance(body, dict) and isinstance(body.get(api.key), list):
-            body[api.key] = self._fit(api, body, _route(kwargs), is_async=False) or body[api.key]
+        is_signed = any("signature=" in str(value).lower() for value in section(sent.get("headers")).values())
+        if not isinstance(body, dict) or is_signed or not (is_chat or provider in _SENT_AS_SHOWN):
+            self._refuse_secrets(provider, messages, body)
+            return
+        try:
+            body.update(self._redacted(body))
+            if api and kwargs.get("call_type") == "completion" and isinstance(body.get(api.key), list):
+                body[api.key] = self._fit(api, body, _route(kwargs), is_async=False) or body[api.key]
+        except Exception:
+            if self._fitter.redacts:
+                body.update(dict.fromkeys(body.keys() & _CONTENT_KEYS, _Unsendable()))
+            raise
+
+    def _redacted(self, body: Record) -> Record:
+        """The parts of a request that hold a secret, with it hidden."""
+        content = {key: body[key] for key in _CONTENT_KEYS if key in body}
+        return {key: part for key, part in self._fitter.redacted(content).items() if part is not content[key]}
+
+    def _refuse_secrets(self, provider: object, messages: object, body: object) -> None:
+        """For a body that it is too late to change."""
+        if not self._fitter.redacts:
+            return
+        try:
+            content = [messages, *map(section(body).get, _CONTENT_KEYS), body if isinstance(body, str) else None]
+            is_clean = self._fitter.redacted(content) is content
+        except Exception as error:
+            raise NotRedacted("the request could not be checked for secrets") from error
+        if not is_clean:
+            raise NotRedacted(f"this call to {provider} holds a secret: make it async, with keyword arguments")
 
     def log_failure_event(self, kwargs: Record, response_obj: object, start_time: object, end_time: object) -> None:
         call, error = self._call(kwargs), kwargs.get("exception")
@@ -181,3 +227,5 @@ def _listed_window(model: str) -> int | None:
 
 callback = HandoffCallback()
 """For a proxy's config file, which names an object and not a class."""
+
+redacting_callback = HandoffCallback(redact=True)

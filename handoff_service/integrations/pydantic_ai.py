@@ -33,6 +33,7 @@ from handoff_service.integrations.fitter import (
     Fitted,
     Fitter,
     FrameworkRequest,
+    Redact,
     opening_of,
 )
 from handoff_service.integrations.splice import MessageShape, Outputs
@@ -48,12 +49,15 @@ class HandoffCapability(AbstractCapability[Any]):
     """Cuts a history that is too long for its model, and lets the model read back what was left out.
 
     Each model of a `FallbackModel` or a `ModelFallback` gets its own fit. `context_window` overrides the model's
-    profile. With `read_tools=False` the model is not given `thread_read` and `thread_search`.
+    profile. With `read_tools=False` the model is not given `thread_read` and `thread_search`. With `redact`,
+    secrets are hidden in every request, and a failure is raised.
     """
 
-    def __init__(self, *, context_window: ContextWindow = None, read_tools: bool = True) -> None:
+    def __init__(
+        self, *, context_window: ContextWindow = None, read_tools: bool = True, redact: Redact = False
+    ) -> None:
         super().__init__()
-        self._fitter = Fitter(context_window)
+        self._fitter = Fitter(context_window, redact)
         self._read_tools = read_tools
         self._sent: Fitted[ModelMessage] | None = None
 
@@ -86,6 +90,8 @@ class HandoffCapability(AbstractCapability[Any]):
         parameters: ModelRequestParameters,
     ) -> T:
         """The agent always has the read tools, and the model is shown them only beside a history that was cut."""
+        if self._fitter.redacts:
+            history, parameters = await run_sync(self._fitter.redacted, (history, parameters))
         own = [it for it in parameters.function_tools if not (self._read_tools and it.name in READ_TOOL_SCHEMAS)]
         plain = replace(parameters, function_tools=own)
         offered = len(own) < len(parameters.function_tools)
