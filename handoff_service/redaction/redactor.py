@@ -9,12 +9,11 @@ from typing import TypeVar
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.text import compact_json, text_encoding, well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Attachment, Item
-from handoff_service.core.thread.redact import Redaction, Secret
+from handoff_service.core.thread.redact import Redaction, Secret, is_distinctive
 from handoff_service.redaction.scanner import KnownSecrets, Scanner
 
 T = TypeVar("T")
 
-_DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#$%&*+=?@^~]).{8,}|.{16,}", re.DOTALL)
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:\s*+)?')
 _LONGEST_NAMED = 1_000
 _OPAQUE_KEY = re.compile(r"(?i)signature$|^encrypted_|^(?:redactedContent|data|bytes|base64|file_data)$")
@@ -40,13 +39,8 @@ class Redactor:
         self.hidden: dict[str, str] = {}
 
     def taught(self) -> "Redactor | None":
-        """A redactor that also knows what this one has hidden, if any of that is new.
-
-        A secret that is a mere word is not learnt, or it would be hidden as a word too.
-        """
-        new = {
-            it: kind for it, kind in self.hidden.items() if it not in self.known.kinds and _DISTINCTIVE.fullmatch(it)
-        }
+        """A redactor that also knows what this one has hidden, if any of that is new."""
+        new = {it: kind for it, kind in self.hidden.items() if it not in self.known.kinds and is_distinctive(it)}
         return Redactor(self.scanner, KnownSecrets({**self.known.kinds, **new})) if new else None
 
     def text(self, text: str, key: str = "") -> str:

@@ -20,10 +20,11 @@ _MOST_REMEMBERED = 100_000
 _ENDING_BYTES = 8
 _AUTOMATON_BYTES = 256 << 20
 _ESCAPE = re.compile(rb"\\[nrt]|\\{1,7}(?=[\"'])")
+_STAND_IN_BYTES = re.compile(STAND_IN.pattern.encode())
 _HASH_OR_ID = re.compile(r"[0-9a-fA-F]+|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _PLACEHOLDER = re.compile(
     r"\$\{.*|\$\(.*|\$[A-Za-z_]+\d?|[<{\[].*[>}\]]|%\w+%|%\(?\w*\)?[sdv]|(.)\1*|/(?:home|Users|etc|opt|tmp|usr|var|run)/.*"
-    r"|.*(?:\.\.\.|…|\*\*\*|(?i:xxxxx|redacted|your[_-]|placeholder|abcdefghijklmnopqrstuvwxyz)).*"
+    r"|.*(?:;;;|\.\.\.|…|\*\*\*|(?i:xxxxx|redacted|your[_-]|placeholder|abcdefghijklmnopqrstuvwxyz)).*"
 )
 
 
@@ -47,6 +48,8 @@ class Scanner:
         data = text.encode(errors="replace")
         # In JSON that a tool printed, an escaped line break would otherwise join the word after it.
         plain = _ESCAPE.sub(lambda match: b" " * len(match[0]), data) if b"\\" in data else data
+        if b"[REDACTED:" in plain:  # a stand-in names its kind, which may read as "password:" and a value
+            plain = _STAND_IN_BYTES.sub(lambda match: (b";" * (len(match[0]) - 2)).center(len(match[0])), plain)
         keywords, rule_numbers, rules = *_keyword_index(), default_rules()
         numbers = sorted({number for found in keywords.Match(plain) or () for number in rule_numbers[found]})
         spans: dict[tuple[int, int], str] = {}

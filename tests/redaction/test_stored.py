@@ -155,9 +155,11 @@ async def test_a_right_guess_is_answered_as_a_wrong_one(api):
     ]
     for guess in (text for it in PLANTED[::7] for text in (it.value, it.value[-14:], f"Step {it.value}")):
         for *homes, options in ways:
-            found = [await api.ThreadSearch(thread_id=it, query=guess, redact=True, **options) for it in homes]
+            found = [
+                await api.ThreadSearch(thread_id=it, query=guess, redact=True, limit=50, **options) for it in homes
+            ]
             first, second = (sorted((hit["position"], hit["matched"]) for hit in it["items"]) for it in found)
-            assert first == second
+            assert first == second, guess
     assert (await api.ThreadSearch(thread_id=thread_id, query=KEY.value))["items"]
     for home, options in ((thread_id, {}), (neighbour, {"whole_project": True})):
         (hit, *_) = (await api.ThreadSearch(thread_id=home, query="shop Deploy", redact=True, **options))["items"]

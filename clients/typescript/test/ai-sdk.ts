@@ -189,3 +189,21 @@ test("with no server, the original prompt goes through with a warning", async ()
   assert.deepEqual(requests[1], requests[0]);
   assert.match(small.logged.join(), /warning.*SERVER_UNAVAILABLE/);
 });
+
+test("with redact, a secret is hidden whether or not the prompt fits, and a failure is thrown", async () => {
+  const secret = `ghp_${randomUUID().replaceAll("-", "")}Zq7K`;
+  for (const turns of [5, 50]) {
+    const provider = modelThat(searching);
+    const { model, close } = fitted(provider.model, { redact: true, contextWindow: LIMIT });
+    await ask(false, model, conversation(turns, `7391 ${secret}`), { system: `Use ${secret}.` });
+    const sent = JSON.stringify(provider.requests);
+    assert.ok(!sent.includes(secret) && sent.includes("vault code 7391 [REDACTED:github-pat:"));
+    assert.equal(sent.includes("thread_search"), turns === 50);
+    await close();
+  }
+  const provider = modelThat(searching);
+  const broken = { ...client, prepareContext: () => Promise.reject(new Error("out of order")) };
+  const { model } = fitted(provider.model, { redact: true, client: broken });
+  await assert.rejects(ask(false, model, [{ role: "user", content: secret }]), /out of order/);
+  assert.equal(provider.requests.length, 0);
+});

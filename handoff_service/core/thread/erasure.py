@@ -1,10 +1,12 @@
 """What is left of an erased item, and how its content is recognised elsewhere."""
 
 import re
+from collections.abc import Callable, Iterable
 from heapq import nlargest
 
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import TOOL_KINDS, Item, Status, ToolCall
+from handoff_service.core.thread.redact import Secret, is_distinctive
 
 MARKER = "[erased]"
 TITLE_CHARS = 80
@@ -40,13 +42,15 @@ def erased(item: Item) -> Item:
 class Traces:
     """Recognises what some items said, in titles, summaries and notes that were made from them.
 
-    `secrets` are their distinctive tokens, longest first. `attachments` are the hashes of their attachments' bytes.
+    `secrets` are those that `scan` finds in them, and then their distinctive tokens, longest first. `attachments` are
+    the hashes of their attachments' bytes.
     """
 
-    def __init__(self, *items: Item) -> None:
+    def __init__(self, *items: Item, scan: Callable[[str], Iterable[Secret]] = lambda _: ()) -> None:
         text = "\n".join(map(self.text_of, items))
         tokens = (token for token in _TOKEN.findall(_ESCAPE.sub(" ", text)) if _MIXED.search(token))
-        self.secrets = nlargest(_MOST_SECRETS, dict.fromkeys(tokens), key=len)
+        found = (secret.value for secret in scan(text) if is_distinctive(secret.value))
+        self.secrets = list(dict.fromkeys([*found, *nlargest(_MOST_SECRETS, dict.fromkeys(tokens), key=len)]))
         self.attachments = [it.content_hash for item in items for it in item.attachments if it.content_hash]
         self._words = _words(text)
         self._titles = {one_line(item.text, TITLE_CHARS) for item in items} - {""}

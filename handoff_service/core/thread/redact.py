@@ -8,6 +8,7 @@ from typing import NamedTuple
 STAND_IN = re.compile(r"\[REDACTED:([a-z0-9.-]{1,80}):([0-9a-f]{3,6})\]")
 
 _UNGUESSABLE_CHARS = 20
+_DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#$%&*+=?@^~]).{8,}|.{16,}", re.DOTALL)
 _LAYOUT = re.compile(r"\s|\\[nr]")
 
 
@@ -23,6 +24,11 @@ class Secret(NamedTuple):
         """A short secret gets a shorter hash, which too many guesses share for it to confirm one."""
         digest = blake2b(_LAYOUT.sub("", self.value).encode(errors="replace"), digest_size=3).hexdigest()
         return f"[REDACTED:{self.kind}:{digest if len(self.value) >= _UNGUESSABLE_CHARS else digest[:3]}]"
+
+
+def is_distinctive(secret: str) -> bool:
+    """Whether a secret can be looked for by itself. A mere word cannot, since it has other uses."""
+    return bool(_DISTINCTIVE.fullmatch(secret))
 
 
 @dataclass(frozen=True, slots=True)

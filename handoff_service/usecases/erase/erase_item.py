@@ -81,7 +81,7 @@ async def erase_item(service: Service, caller: Caller, request: EraseItem) -> Er
     async with store.long_read(Access.EXPORT) as tx:
         found = await _find(tx, caller, request)
         contents = await _contents(tx, found)
-    traces = await bulk.run(Traces, *contents)
+    traces = await bulk.run(lambda: Traces(*contents, scan=service.scanner))
     archives = await _erase_from_archives(service, caller, found, traces, {})
 
     async with store.write(deleting=True) as tx:

@@ -17,6 +17,7 @@ from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service, new_id
 from handoff_service.usecases.common.target import log_warnings, parse_json
 from handoff_service.usecases.ingest.proof import read_with_proof
+from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.staging import ImportProgress
 from handoff_service.usecases.ingest.upkeep import after_new_items
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed
@@ -75,7 +76,9 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
     with ImportProgress() as progress:
 
         async def read(unnester: Unnester) -> _Batch:
-            return await anyio.to_thread.run_sync(_read_batch, request, limits, progress, unnester)
+            return await anyio.to_thread.run_sync(
+                _read_batch, request, limits, progress, unnester, StoringFilter(service)
+            )
 
         batch = await read_with_proof(service, caller, read, request.thread_id)
     async with service.store.write() as tx:
@@ -102,7 +105,9 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
     return appended
 
 
-def _read_batch(request: Append, limits: Limits, progress: ImportProgress, unnester: Unnester) -> _Batch:
+def _read_batch(
+    request: Append, limits: Limits, progress: ImportProgress, unnester: Unnester, hide: StoringFilter
+) -> _Batch:
     lists = (request.provider_threads, request.runs, request.attempts, request.turns, request.items)
     count = sum(map(len, lists))
     limits.check("batch_records", count, "the number of records in the batch")
@@ -124,8 +129,11 @@ def _read_batch(request: Append, limits: Limits, progress: ImportProgress, unnes
             if is_orphan_result(item):
                 batch.results[len(items)] = item
             items.append(replace(item, reply_id=item.reply_id and reply + item.reply_id))
-    for item in items:
+    hide.learn(items)
+    for index, item in enumerate(map(hide.item, items)):
         progress.check()
+        if index in batch.results:
+            batch.results[index] = item
         batch.items.append(packed(replace(item, position=0, item_id=item.item_id or new_id("i")), limits))
     return batch
 

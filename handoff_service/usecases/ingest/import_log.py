@@ -25,6 +25,7 @@ from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.ingest.matching import match_items, matching_for
 from handoff_service.usecases.ingest.proof import read_with_proof
+from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.restore import is_export, restore_export
 from handoff_service.usecases.ingest.staging import ImportProgress, Spool, Staged, stage_log
 from handoff_service.usecases.ingest.upkeep import after_new_items
@@ -86,7 +87,8 @@ async def _receive_and_store(
     limits = service.settings.limits
     reading = progress.stage(0, _READING_SHARE)
     with scratch_space(), scratch_path() as path, closing(Spool(limits, progress)) as spool:
-        request = await _receive(service, caller, chunks, path)
+        request, hide = await _receive(service, caller, chunks, path), StoringFilter(service)
+        request = replace(request, title=hide.text(request.title))
         if await anyio.to_thread.run_sync(is_export, path, limits):
             named = Thread(request.thread_id, request.title, request.project)
             thread, added = await restore_export(service, caller, path, spool, reading, named)
@@ -94,7 +96,7 @@ async def _receive_and_store(
 
         async def stage(unnester: Unnester) -> Staged:
             spool.clear()
-            return await bulk.run(stage_log, path, unnester, spool, limits, reading, request.conversation)
+            return await bulk.run(stage_log, path, unnester, spool, limits, reading, request.conversation, hide)
 
         async def continued(tx: Tx, staged: Staged) -> str:
             row = None if request.thread_id else await _continued(tx, caller, request, staged, spool)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
@@ -12,14 +13,18 @@ from handoff_service.core.knowledge.block import notes_hash
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.projection import system_prompt
+from handoff_service.redaction.redactor import Redactor
+from handoff_service.redaction.scanner import KnownSecrets
 from handoff_service.store import Tx
 from handoff_service.store.record_types import DELIVERIES
 from handoff_service.store.threads import ThreadRow
+from handoff_service.usecases.common.redaction import load_filter
 from handoff_service.usecases.common.service import Caller, Service
 
 T = TypeVar("T")
 
 _LAUNCH_FILE = re.compile(r"handoff-(h[0-9a-f]+)\b.*")
+_PART_OF_STAND_IN = re.compile(r"\[RED|[0-9a-f]{3}\]")  # a preview may cut one
 _MOST_PROMPTS = 100
 
 
@@ -47,17 +52,35 @@ async def read_with_proof(
             failed = {
                 index
                 for index, claim in trusted.items()
-                if not (row and claim.thread_id == thread_id and await _is_proven(service, tx, row, claim))
+                if not (row and claim.thread_id == thread_id and await _is_proven(service, tx, caller, row, claim))
             }
         if not failed:
             return result
         refused.update(failed)
 
 
-async def _is_proven(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim) -> bool:
+async def _is_proven(service: Service, tx: Tx, caller: Caller, row: ThreadRow, claim: HandoffClaim) -> bool:
+    """A redacted handoff is compared with the redacted items, so a stand-in proves only the secret that it is for."""
+    if await _matches(service, tx, row, claim, None):
+        return True
+    pieces = (piece for item in claim.items for piece in item.pieces)
+    shown = "\n".join([claim.preface, *pieces, *claim.results, *claim.excerpts.values()])
+    if not _PART_OF_STAND_IN.search(shown):
+        return False
+    known = (await load_filter(service, tx, replace(caller, redact=True), row)).known
+    assert known is not None
+    plain = {secret.value for secret in known(shown)}  # these were found to be secrets only after the handoff
+    then = KnownSecrets({value: kind for value, kind in known.kinds.items() if value not in plain})
+    return await _matches(service, tx, row, claim, Redactor(service.scanner, then))
+
+
+async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim, redactor: Redactor | None) -> bool:
+    def hide(item: Item) -> Item:
+        return redactor.item(item) if redactor else item
+
     if claim.next_id and await tx.items.rows_by_id(row.key, [claim.next_id]):
         return True  # an earlier import took it so, and its items may have been pruned or erased since
-    if claim.preface and not is_same_text(claim.preface, await _system_prompt(tx, row)):
+    if claim.preface and not is_same_text(claim.preface, system_prompt(map(hide, await _prompts(tx, row)))):
         return False  # a target with no system role has the prompt above the note; other words there quote it
     if (named := _LAUNCH_FILE.fullmatch(claim.file)) and await tx.records.get(DELIVERIES, row.key, named[1]):
         return True
@@ -71,12 +94,17 @@ async def _is_proven(service: Service, tx: Tx, row: ThreadRow, claim: HandoffCla
         metas = await service.cache.metas(tx, row)
         calls = [meta.position for meta in metas if meta.has_call and claim.first <= meta.position <= claim.last]
     loaded = await tx.items.load(row.key, calls)
-    return await anyio.to_thread.run_sync(shows_stored_items, claim, stored, loaded.values())
+
+    def compare() -> bool:
+        shown = {position: item and hide(item) for position, item in stored.items()}
+        return shows_stored_items(claim, shown, map(hide, loaded.values()))
+
+    return await anyio.to_thread.run_sync(compare)
 
 
-async def _system_prompt(tx: Tx, row: ThreadRow) -> str:
+async def _prompts(tx: Tx, row: ThreadRow) -> list[Item]:
     item_rows = await tx.items.page(row.key, 0, _MOST_PROMPTS, [Kind.SYSTEM_MESSAGE])
-    return system_prompt((await tx.items.load(row.key, [item_row.position for item_row in item_rows])).values())
+    return list((await tx.items.load(row.key, [item_row.position for item_row in item_rows])).values())
 
 
 async def _carried_notes(tx: Tx, row: ThreadRow, notes: str) -> bool:

@@ -20,6 +20,7 @@ from handoff_service.store.database import Access
 from handoff_service.store.packing import ERASED
 from handoff_service.store.record_types import RECORD_TYPES, SavedResponse
 from handoff_service.usecases.common.service import Caller, Service, now
+from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.staging import Spool
 from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.threads.export import EXPORT_KEY, EXPORT_VERSIONS, ExportedItem
@@ -48,12 +49,17 @@ async def restore_export(
     service: Service, caller: Caller, path: Path, spool: Spool, report: Callable[[float], None], named: Thread
 ) -> tuple[Thread, int]:
     """The thread, with whichever of an id, project and title `named` gives, and the number of items added."""
-    thread, version = await bulk.run(_stage, path, spool, service.settings.limits, report)
+    hide = StoringFilter(service)
+    thread, version = await bulk.run(_stage, path, spool, service.settings.limits, report, hide)
+    if hide.is_on:  # the first reading was to learn the secrets
+        hide.learn(())
+        spool.clear()
+        thread, version = await bulk.run(_stage, path, spool, service.settings.limits, lambda _: report(1), hide)
     thread = replace(
         thread,
         thread_id=named.thread_id or thread.thread_id,
         project=named.project or thread.project,
-        title=named.title or thread.title,
+        title=named.title or hide.text(thread.title),
     )
     async with service.store.write() as tx:
         if row := await tx.threads.create(caller.tenant, thread, now(), version):
@@ -83,7 +89,9 @@ async def _holds_all(tx: Tx, thread_key: int, spool: Spool) -> bool:
     return True
 
 
-def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], None]) -> tuple[Thread, int]:
+def _stage(
+    path: Path, spool: Spool, limits: Limits, report: Callable[[float], None], hide: StoringFilter
+) -> tuple[Thread, int]:
     size, head, version = path.stat().st_size, {}, 1
     roomy = replace(limits, item_bytes=limits.item_bytes * _MOST_BYTES_PER_ESCAPED_BYTE)
     item_ids: set[int] = set()
@@ -97,10 +105,11 @@ def _stage(path: Path, spool: Spool, limits: Limits, report: Callable[[float], N
                 if key == "items":
                     for value in scanner.elements():
                         exported = load(ExportedItem, value)
+                        exported = replace(exported, item=hide.item(exported.item))
                         version = max(version, _stage_item(exported, spool, limits, item_ids, hashes))
                 elif key == "records":
                     for value in scanner.elements():
-                        match _stage_record(value, spool):
+                        match _stage_record(value, spool, hide):
                             case Delivery(handoff_id=handoff_id):
                                 recorded_handoffs.add(handoff_id)
                             case SavedResponse(response_json=response) if named := _SAVED_HANDOFF.match(response):
@@ -140,13 +149,13 @@ def _stage_item(exported: ExportedItem, spool: Spool, limits: Limits, item_ids: 
     return exported.revision
 
 
-def _stage_record(record: Any, spool: Spool) -> object:
+def _stage_record(record: Any, spool: Spool, hide: StoringFilter) -> object:
     if not isinstance(record, dict) or not isinstance(record.get("shelf"), str):
         raise RecordError("a record names no shelf")
     record_type = RECORD_TYPES.get(record["shelf"])
     if record_type is None:
         raise _newer()
-    value = record_type.parse(json.dumps(record.get("value")))
+    value = record_type.parse(hide.json_text(json.dumps(record.get("value"))))
     raw = record_type.raw(value)
     if max(len(raw.record_id.encode()), len(raw.topic.encode())) > _LONGEST_RECORD_ID or abs(raw.sequence) >= 2**63:
         raise RecordError(f"a {raw.shelf} record has an impossible id or number")

@@ -23,6 +23,7 @@ from handoff_service.store.claims import BATCH_BYTES, BATCH_ROWS
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import TURNS
 from handoff_service.store.records import RawRecord
+from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.writer import packed
 
 _SPOOLED_BYTES = 8 * MIB
@@ -140,8 +141,12 @@ def stage_log(
     spool: Spool,
     limits: Limits,
     report: Callable[[float], None],
-    conversation: str = "",
+    conversation: str,
+    hide: StoringFilter,
 ) -> Staged:
+    if hide.is_on:
+        events = read_upload(path, limits, lambda _: report(0), conversation).events
+        hide.learn(event for event in events if isinstance(event, Item))
     log = read_upload(path, limits, report, conversation)
     session = one_line(printable(log.info.session_id), 150)
     provider_id = f"{log.info.format}:{session}" if session else ""
@@ -151,6 +156,7 @@ def stage_log(
         said = (item.call.name, item.call.arguments) if item.call else (item.kind, item.text, item.command)
         chain.update("".join(f"{len(part)}:{part}" for part in said).encode())
         staged.tip_id = staged.prefix + chain.hexdigest()
+        item = hide.item(item)
         row = packed(item, limits)._replace(item_id=staged.tip_id, provider_thread_id=provider_id)
         content.update(row.fingerprint.encode())
         spool.add_item(row, echo_of)
@@ -159,6 +165,7 @@ def stage_log(
         if item.kind is Kind.USER_MESSAGE and not staged.opening_id:
             staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, TITLE_CHARS)
     staged.content, staged.continues = content.hexdigest(), unnester.continues
+    staged.info.title = hide.text(staged.info.title)
     return staged
 
 

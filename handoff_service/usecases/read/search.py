@@ -71,10 +71,11 @@ class _ProjectFilter:
 
     def __init__(self, service: Service, tx: Tx, caller: Caller, home: Filter) -> None:
         self._service, self._tx, self._caller, self._home = service, tx, caller, home
+        self.redacts = caller.redact
         self._filters: dict[str, Filter] = {}
 
     async def item(self, thread_id: str, item: Item) -> Item:
-        if not self._caller.redact:
+        if not self.redacts:
             return item
         if thread_id not in self._filters:
             row = await self._tx.threads.get(self._caller.tenant, thread_id)
@@ -115,7 +116,8 @@ async def _search_project(tx: Tx, ranking: Ranking, project: Project, hide: _Pro
     full = sorted(full, reverse=True) if ranking.request.newest_first else full
     await _add_places(tx, ranking, full, Closeness.ALL_TERMS, hide)
     if ranking.wants_partial:
-        partial = await match(project, loose_terms, require_all=False, kinds=kinds, limit=2 * ranking.limit)
+        most = 2 * ranking.limit + _PROJECT_CANDIDATES * hide.redacts  # so that a redacted item crowds none out
+        partial = await match(project, loose_terms, require_all=False, kinds=kinds, limit=most)
         await _add_places(tx, ranking, [place for place in partial if place not in full], Closeness.SOME_TERMS, hide)
     if Kind.SUMMARY in ranking.kinds:
         summaries = await summaries_in(tx.connection, project, _SUMMARISED_THREADS)
@@ -133,11 +135,9 @@ async def _add_places(
 
     def add(loaded: list[tuple[Place, Item, Item]]) -> None:
         for place, item, shown in bulk.paced(loaded):
-            if shown is not item:  # the index may have matched what is hidden
-                terms = matcher.terms_in(readable(shown).text)
-                if not terms or (at_least is Closeness.ALL_TERMS and not terms >= matcher.terms):
-                    continue
-            ranking.add(place.thread_id, [shown], at_least)
+            # The index may have matched what is hidden. So a redacted item needs every term in what is left of it.
+            if shown is item or matcher.terms <= matcher.terms_in(readable(shown).text):
+                ranking.add(place.thread_id, [shown], at_least)
 
     for batch in (places[: 2 * ranking.limit], places[2 * ranking.limit :]):
         if batch and not ranking.is_full:

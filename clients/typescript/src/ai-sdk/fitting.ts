@@ -5,11 +5,12 @@ import { described } from "../failures.js";
 import { WindowSource } from "../gen/handoff_service/v1/handoff_pb.js";
 import { toJson } from "../providers.js";
 import type { Conversation, Conversations } from "./conversations.js";
-import { type Params, type Part, READ_TOOLS, toolDefinitions, withContext } from "./prompts.js";
+import { type Params, type Part, READ_TOOLS, toolDefinitions, withContext, withRedactedTools } from "./prompts.js";
 
 const MOST_READ_ROUNDS = 8;
 const BYTES_PER_TOKEN = 3; // Less than ordinary text takes as JSON. A denser request still gets its retry.
 const SMALLEST_WINDOW = 2_048;
+const UNBOUNDED_WINDOW = 1_000_000_000;
 
 /** What the middleware knows of a model, and learns from one call for the next. */
 export interface KnownModel {
@@ -24,7 +25,10 @@ export interface KnownModel {
   takesTools: boolean;
 }
 
-/** One call. `params` is what to send next: the caller's own, until they must be cut. No method throws. */
+/**
+ * One call. `params` is what to send next: the caller's own, until they must be cut or a secret must be hidden.
+ * No method throws, unless `redact` is set.
+ */
 export class Fitting {
   params: Params;
   #conversation?: Conversation;
@@ -37,18 +41,20 @@ export class Fitting {
     readonly model: KnownModel,
     readonly conversations: Conversations,
     readonly log: (message: string) => void,
+    readonly redact: boolean,
   ) {
     this.params = given;
   }
 
   async start(): Promise<void> {
     await this.#guarded(async () => {
-      if (this.#plainlyFits()) return;
+      if (this.#plainlyFits() && !this.redact) return;
       const context = await this.#prepare();
       const { window, windowSource } = context.details.budget!;
       if (!this.model.window) this.model.listedWindow = windowSource === WindowSource.DEFAULT ? Infinity : window;
-      if (this.#plainlyFits()) this.abandon();
-      else this.#use(context);
+      if (!this.#plainlyFits()) this.#use(context);
+      else if (this.redact || context.details.redaction) this.#use(await this.#uncut(context));
+      else this.abandon();
     });
   }
 
@@ -72,7 +78,7 @@ export class Fitting {
 
   /** Whether a part of the response is a call of a tool that the middleware added, which the caller must not see. */
   isRead(part: Part): boolean {
-    return this.params.tools !== this.given.tools && READ_TOOLS.includes(part.toolName);
+    return this.#addsTools && READ_TOOLS.includes(part.toolName);
   }
 
   /** Answers read calls, so that `params` holds their results. If that fails, it is the caller's own again. */
@@ -83,6 +89,7 @@ export class Fitting {
       const sizing = {
         model: target!.model,
         format: target!.format,
+        redact: this.redact,
         contextWindow: this.#context!.details.budget!.window,
       };
       const asked = calls.map((call) => ({
@@ -117,6 +124,10 @@ export class Fitting {
     this.#conversation = this.#context = undefined;
   }
 
+  get #addsTools(): boolean {
+    return (this.params.tools?.length ?? 0) > (this.given.tools?.length ?? 0);
+  }
+
   get #options() {
     return { signal: this.given.abortSignal };
   }
@@ -128,7 +139,12 @@ export class Fitting {
     return bytesOf(this.given) <= Math.min(tokens * BYTES_PER_TOKEN, refusedBytes / 2);
   }
 
-  async #prepare(): Promise<Context> {
+  /** A prompt that plainly fits is only redacted, even for a model whose window the server has to guess. */
+  async #uncut(context: Context): Promise<Context> {
+    return context.details.layer ? this.#prepare(UNBOUNDED_WINDOW) : context;
+  }
+
+  async #prepare(contextWindow = this.model.window): Promise<Context> {
     const { given, model } = this;
     this.#conversation ??= await this.conversations.take(given.prompt, this.#options);
     const definitions = toolDefinitions(given);
@@ -137,7 +153,8 @@ export class Fitting {
     const target = {
       model: model.name,
       format: "openai-chat",
-      contextWindow: model.window,
+      contextWindow,
+      redact: this.redact,
       maxOutputTokens: given.maxOutputTokens,
       toolDefinitionsJson: definitions.length ? toJson(definitions) : "",
       includeReadTools: model.takesTools && mayCall && !nameTaken && this.#readRounds < MOST_READ_ROUNDS,
@@ -146,10 +163,16 @@ export class Fitting {
   }
 
   #use(context: Context): void {
-    const { layer, budget, omitted, shortened } = context.details;
+    const { layer, budget, omitted, shortened, redaction } = context.details;
     this.#context = context;
-    if (this.params === this.given && !layer) return;
-    this.params = withContext(this.given, context.payload, this.model.version);
+    if (this.params === this.given && !layer && !redaction?.count) return;
+    const isUncut = !layer && redaction?.count && !this.#readRounds; // so it has nothing to read back
+    this.params = withContext(this.given, { ...context.payload, ...(isUncut && { tools: [] }) }, this.model.version);
+    if (redaction?.count) {
+      this.params = withRedactedTools(this.params, context.payload);
+      this.log(`handoff: hid ${redaction.count} secrets (${redaction.kinds.join(", ")})`);
+      if (!layer) return;
+    }
     const count = omitted.reduce((sum, range) => sum + range.itemCount, 0);
     const spans = omitted.map(({ first, last }) => (first === last ? `#${first}` : `#${first}-#${last}`));
     this.log(
@@ -160,7 +183,7 @@ export class Fitting {
 
   /** A model that takes no tools refuses the request because of those that the middleware added. */
   async #withdrawTools(error: unknown): Promise<boolean> {
-    const ours = this.params.tools !== this.given.tools && !this.given.tools?.length;
+    const ours = this.#addsTools && !this.given.tools?.length;
     if (!ours || !/\btool|function.?call/i.test(described(error).message)) return false;
     this.model.takesTools = false;
     this.#use(await this.#prepare());
@@ -171,8 +194,9 @@ export class Fitting {
     try {
       return Boolean(await work());
     } catch (error) {
-      if (!this.given.abortSignal?.aborted) this.log(`handoff: warning: the prompt could not be fitted: ${error}`);
       this.abandon();
+      if (this.redact) throw error;
+      if (!this.given.abortSignal?.aborted) this.log(`handoff: warning: the prompt could not be fitted: ${error}`);
       return false;
     }
   }

@@ -14,6 +14,8 @@ export interface MiddlewareOptions {
   contextWindow?: number;
   /** Give the model `thread_read` and `thread_search` once something is left out. Default true. */
   readTools?: boolean;
+  /** Hide secrets in every prompt, and throw if that fails. Default false. */
+  redact?: boolean;
   /** Of the threads that hold the prompts on the server. Default "ai-sdk". */
   project?: string;
   /** Told what was omitted, and of the middleware's own failures. Default `console.warn`. */
@@ -33,10 +35,11 @@ const OPENING_PARTS = ["stream-start", "response-metadata", "raw"];
  *
  * A prompt that fits goes through untouched. A longer one is cut, and the middleware itself answers the model's calls to
  * read the rest. After an overflow it tries once more with less. If it fails, the original prompt goes through.
+ * With `redact` it throws instead, and a prompt that fits has its secrets hidden too.
  */
 export function handoffMiddleware(options: MiddlewareOptions = {}) {
-  checkShape(options, [], ["client", "contextWindow", "readTools", "project", "log"]);
-  const { contextWindow, readTools = true, project = "ai-sdk", log = console.warn } = options;
+  checkShape(options, [], ["client", "contextWindow", "readTools", "redact", "project", "log"]);
+  const { contextWindow, readTools = true, redact = false, project = "ai-sdk", log = console.warn } = options;
   if (contextWindow !== undefined && !(Number.isInteger(contextWindow) && contextWindow > 0)) {
     throw invalid("give contextWindow as a whole number of tokens");
   }
@@ -53,7 +56,7 @@ export function handoffMiddleware(options: MiddlewareOptions = {}) {
       takesTools: readTools,
     };
     models.set(key, known);
-    const fitting = new Fitting(params, known, conversations, log);
+    const fitting = new Fitting(params, known, conversations, log, redact);
     await fitting.start();
     return fitting;
   }

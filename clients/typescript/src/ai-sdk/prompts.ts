@@ -61,6 +61,16 @@ export function withContext(params: Params, payload: any, version: string): Para
   return { ...params, prompt, ...(added.length ? { tools: [...(params.tools ?? []), ...added] } : {}) };
 }
 
+/** `params` with its tools' descriptions and schemas as a redacted context has them, where they held a secret. */
+export function withRedactedTools(params: Params, payload: any): Params {
+  const tools = params.tools?.map((tool) => {
+    const sent = payload.tools?.find((one: any) => one.function.name === tool.name)?.function;
+    const isRedacted = sent && JSON.stringify(sent).includes("[REDACTED:");
+    return isRedacted ? { ...tool, description: sent.description, inputSchema: sent.parameters } : tool;
+  });
+  return tools ? { ...params, tools } : params;
+}
+
 /** The caller's own system messages, with their providers' options, if they say the same. */
 function system(prompt: Message[], text: string): Message[] {
   const own = prompt.slice(

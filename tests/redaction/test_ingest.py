@@ -1,0 +1,70 @@
+"""Redacting before storing, taking a redacted handoff back, and finding a secret's other holders."""
+
+import base64
+import json
+
+import pytest
+
+from handoff_service.config.redaction import RedactionSettings
+from handoff_service.core.thread.redact import STAND_IN
+from tests.agents.test_unnest import answered, noise, said, used
+from tests.support.secrets import leaked, made_up_secrets
+from tests.support.service import assistant, command, running, user
+
+PLANTED = made_up_secrets(5)
+KEY = PLANTED[0]
+PASSWORD = next(it for it in PLANTED if it.kind == "env-password")
+LINES = "\n".join(it.line for it in PLANTED)
+HISTORY = [
+    said("system", KEY.line),
+    said("user", f"{PASSWORD.value} is the way in."),
+    *used(1, f"{LINES}\n{noise(1)}\n{LINES}"),
+    *used(2, PASSWORD.line),
+    said("assistant", f"Use {KEY.value}."),
+]
+
+
+@pytest.mark.parametrize("mode", ["TOOL_MODE_TEXT", "TOOL_MODE_NATIVE"])
+@pytest.mark.parametrize("format", ["anthropic", "text"])
+async def test_a_redacted_handoff_continues_its_thread(api, format, mode):
+    thread = (await api.import_log(HISTORY))["thread_id"]
+    target = {"format": format, "tool_mode": mode, "redact": True}
+    handoff = await api.prepare(thread, target, user_text="Next.", token_cap=1500)
+    forged = STAND_IN.sub("[REDACTED:password:000]", handoff["text"])
+    assert (await api.import_log(answered(json.loads(forged), "Forged.")))["thread_id"] != thread
+    assert (await api.import_log(answered(handoff["payload"], "Done.")))["thread_id"] == thread
+    texts = await api.texts(thread)
+    # The system prompt is outside the handoff, so one that was redacted comes back as a message of its own.
+    assert texts[5:] == [f"it is {STAND_IN.search(handoff['text'])[0]}, I think", "Next.", "Done."]
+
+
+async def test_a_secret_that_is_named_after_the_handoff_does_not_disprove_it(api):
+    thread = await api.thread(user(f"{PASSWORD.value} and {KEY.value}"), assistant("Noted."))
+    handoff = await api.prepare(thread, {"redact": True}, user_text="Next.")
+    await api.Append(thread_id=thread, items=[command("cat .env", PASSWORD.line)])
+    assert (await api.import_log(answered(handoff["payload"], "Done.")))["thread_id"] == thread
+
+
+async def test_redacting_before_storing_leaves_no_secret_in_the_database(tmp_path):
+    file = {"name": "a.env", "media_type": "text/plain", "data": base64.b64encode(LINES.encode()).decode()}
+    items = [user("See", attachments=[file]), user("Again", attachments=[file]), command("env", LINES)]
+    async with running(tmp_path / "plain") as api:
+        plain = await api.thread(*items, title=KEY.value[:60])
+        await api.prepare(plain, request_id="saved")
+        export = await api.export(plain)
+    async with running(tmp_path / "hidden.db", redaction=RedactionSettings(before_storing=True)) as api:
+        threads = [await api.thread(*items), *[(await api.import_log(it))["thread_id"] for it in (HISTORY, export)]]
+        call, result = used(3, KEY.line)
+        for message in (call, result):
+            await api.Append(thread_id=threads[0], messages_json=json.dumps([message]))
+        assert (await api.import_log(HISTORY))["added_items"] == 0
+        for thread in threads:
+            assert "[REDACTED:jwt:" in json.dumps(await api.ListItems(thread_id=thread))
+        stored = b"".join(path.read_bytes() for path in tmp_path.glob("hidden.db*")).decode("latin-1")
+    assert "[REDACTED:jwt:" in stored and leaked(PLANTED, stored) == []
+
+
+async def test_erasing_names_the_other_holders_of_a_password(api):
+    thread = await api.thread(user("DB_PASSWORD=tea#Scone!pot"), assistant("Use tea#Scone!pot there."))
+    erased = await api.EraseItem(thread_id=thread, item_id="#1")
+    assert [place["position"] for place in erased["other_items"]] == [2]
