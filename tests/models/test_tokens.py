@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tiktoken
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
+from handoff_service.core.budget.quoted import QuotedTexts
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models import tokens
 from handoff_service.models.tokens import count_tokens, exact_counter
@@ -114,3 +115,13 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(HandoffError, match="'tokenizers' extra"):
         exact_counter(write_tokenizer(tmp_path / "tokenizer.json"))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.sampled_from([*"a Z9\n\t/'s.é語", "word ", "123", "\r\n"]), min_size=200), max_size=3))
+def test_a_request_counts_the_same_when_the_tokens_of_what_it_quotes_are_known(spelled):
+    texts = [f"{''.join(letters)} and so on" * 2 for letters in spelled]
+    request, counted = "§ #1 user" + "'s\n\n/".join(texts) + "7", []
+    quoted = QuotedTexts(lambda it: counted.append(it) or count_tokens(it), [(it, count_tokens(it)) for it in texts])
+    assert quoted.count(request) == count_tokens(request)
+    assert len(counted[-1]) < len(request) or not texts

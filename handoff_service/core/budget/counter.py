@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from handoff_service.core.budget.attachments import attachment_tokens
 from handoff_service.core.budget.profile import ModelProfile
+from handoff_service.core.budget.quoted import QuotedTexts
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.text import compact_json, json_bytes
 from handoff_service.core.thread.items import Attachment
@@ -69,12 +70,18 @@ class TokenCounter:
         self.accounting = accounting
         self.worst_case = accounting is Accounting.WORST_CASE
         self.factor = 1.0 if exact or self.worst_case else profile.safety_factor
+        self._o200k = None if exact or self.worst_case else count
         self._count = exact or count
         self._wide = 0.0 if exact else profile.wide_text_tokens / self.factor
         self._counted: dict[str, int] = {}
 
     def text(self, text: str) -> int:
         return json_bytes(text) if self.worst_case else ceil(self._tokens(text) * self.factor)
+
+    def expect(self, known: Iterable[tuple[str, int]]) -> None:
+        """Save time on a request that will quote these texts in this order. Each comes with its o200k tokens."""
+        if self._o200k:
+            self._count = QuotedTexts(self._o200k, known).count
 
     def forget(self) -> None:
         """Let go of the counted texts, for work that goes through more of them than memory should hold."""
@@ -102,9 +109,12 @@ class TokenCounter:
     def payload(self, payload: Mapping[str, Any]) -> Cost:
         """A rendered request, wrapping included. Bytes allow for a JSON writer that puts spaces after separators."""
         size = len(json.dumps(payload, ensure_ascii=False).encode())
+        return Cost(size + _WORST_CASE_SLACK if self.worst_case else self.payload_tokens(payload), size)
+
+    def payload_tokens(self, payload: Mapping[str, Any]) -> int:
         if self.worst_case:
-            return Cost(size + _WORST_CASE_SLACK, size)
-        return Cost(ceil(sum(map(self._walk, payload.values())) * self.factor), size)
+            return self.payload(payload).tokens
+        return ceil(sum(map(self._walk, payload.values())) * self.factor)
 
     def _attachment(self, attachment: Attachment) -> int:
         text = attachment.plain_text

@@ -110,7 +110,7 @@ def render_context(
     counted = request = inputs.target.render(whole_request)
     if inputs.checkpoint.steps or unread or readable != tuple(steps):
         counted = inputs.target.render(Conversation(readable, inputs.system, inputs.tools))
-    estimate = _talk_tokens(inputs, counted.payload) if inputs.tools else inputs.counter.payload(counted.payload).tokens
+    estimate = _talk_tokens(inputs, counted.payload) if inputs.tools else inputs.counter.payload_tokens(counted.payload)
     estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint.tokens
     unfinished = any(item.status is Status.IN_PROGRESS for item in tail)
     transient = unfinished or not answerable or bool(sent.bytes and not inputs.target.media.replay)
@@ -201,6 +201,6 @@ def _readable(counter: TokenCounter, steps: Sequence[Step]) -> tuple[tuple[Step,
 
 
 def _talk_tokens(inputs: ContextInput, payload: Mapping[str, Any]) -> int:
-    return inputs.counter.payload(
+    return inputs.counter.payload_tokens(
         {key: value for key, value in payload.items() if key != inputs.target.tool_key}
-    ).tokens
+    )

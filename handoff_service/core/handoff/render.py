@@ -58,6 +58,7 @@ def render_handoff(inputs: HandoffInput, plan: HandoffPlan, items: Mapping[int, 
     others += (attachment.plain_text for attachment in current.attachments)
     picked = {pick.meta.position: items[pick.meta.position] for pick in selection.picks}
     layout = Layout(picked, others, inputs.counter, inputs.target.native_tools, inputs.told_marker)
+    inputs.counter.expect(layout.quoted(selection))
     reasoning = own_reasoning(inputs, items, budget.tokens)
     while True:
         history = with_reasoning(_history(inputs, budget, layout, selection, blocks, record), picked, reasoning)

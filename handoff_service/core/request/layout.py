@@ -4,7 +4,7 @@ Every line of ours starts with a marker that occurs in none of the texts around 
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 
@@ -177,6 +177,14 @@ class Layout:
                 len(steps) - (not isinstance(last, Message) or last.role is Role.ASSISTANT), self.block(record)
             )
         return steps
+
+    def quoted(self, selection: Selection) -> Iterator[tuple[str, int]]:
+        """The texts that `steps` will hold just as they were measured, in order, each with its o200k tokens."""
+        whole = (pick.meta for pick in selection.picks if pick.form is Form.WHOLE)
+        for meta in sorted(whole, key=lambda meta: meta.position):
+            text = self._texts[meta.position]
+            if len(text) == meta.chars and not (meta.attachments or (self._native_tools and meta.has_call)):
+                yield text, meta.size.tokens
 
     def _message(self, meta: ItemMeta, text: str) -> Message:
         return Message(role_of(meta.kind), text, set_apart(self._items[meta.position])[1])

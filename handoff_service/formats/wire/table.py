@@ -1,5 +1,7 @@
 """The table of wire formats. A new format is one package beside this module, and one line here."""
 
+from functools import lru_cache
+
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.errors import invalid
 from handoff_service.formats.wire import anthropic, bedrock, gemini, openai_chat, openai_responses, text
@@ -25,6 +27,7 @@ def wire_format(name: str) -> WireFormat:
     return WIRE_FORMATS[name]
 
 
+@lru_cache(maxsize=256)
 def rules_for(name: str, profile: ModelProfile) -> Rules:
     """What this model demands of a request in the format `name`."""
     format = wire_format(name)
