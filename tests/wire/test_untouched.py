@@ -387,3 +387,32 @@ def test_an_original_holds_no_second_copy_of_the_content():
     assert all(it.original.parts for it in items)
     assert [word for word in ("secret", "U0lH", PNG[:20]) if word in kept] == []
     assert items[0].attachments[0].data == base64.b64decode(PNG)
+
+
+@pytest.mark.parametrize("spelling", [{"separators": (",", ":"), "ensure_ascii": False}, {}])
+def test_an_output_that_codex_wrapped_in_json_goes_back_wrapped_unless_it_is_cut_down(spelling):
+    def history(output):
+        asked = {"id": "c1", "type": "function", "function": {"name": "shell", "arguments": '{"command":"ls"}'}}
+        wrapped = json.dumps({"output": output, "metadata": {"exit_code": 0}}, **spelling)
+        return [
+            user("List them."),
+            {"role": "assistant", "content": None, "tool_calls": [asked]},
+            {"role": "tool", "tool_call_id": "c1", "content": wrapped},
+        ]
+
+    short = history('"é"\nb\n')
+    assert fit(short, model=GPT, to="openai-chat").payload["messages"] == short
+    cut = fit(history("a file\n" * 20_000), model=GPT, to="openai-chat", context_window=8_000)
+    assert re.match(r"a file\n.*characters left out", cut.payload["messages"][-1]["content"], re.DOTALL)
+
+
+def test_an_image_in_a_chat_results_text_is_sent_as_an_image():
+    encoded = base64.b64encode(base64.b64decode(PNG) + bytes(300)).decode()
+    asked = {"id": "c1", "type": "function", "function": {"name": "camera", "arguments": "{}"}}
+    history = [
+        user("Look."),
+        {"role": "assistant", "content": None, "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "c1", "content": encoded},
+    ]
+    sent = fit(history, model=GPT, to="openai-chat").payload["messages"]
+    assert f"data:image/png;base64,{encoded}" in json.dumps(sent[-1])

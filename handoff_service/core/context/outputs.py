@@ -65,7 +65,8 @@ def _cut_down(item: Item, size: int, tokens: int, coverage: Coverage, counter: T
     room = tokens - pointer - 4  # for the line breaks around it
     head, tail = head_and_tail(item.output, Cost(room, room * _MOST_BYTES_PER_TOKEN), counter)
     line = _pointer(item, len(item.output) - len(head) - len(tail), coverage)
-    return replace(item, output="\n".join(filter(None, [head, line, tail])))
+    original = replace(item.original, escapes=0) if item.original and item.original.escapes else item.original
+    return replace(item, output="\n".join(filter(None, [head, line, tail])), original=original)
 
 
 def _pointer(item: Item, left_out: int, coverage: Coverage) -> str:

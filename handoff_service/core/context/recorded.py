@@ -38,7 +38,8 @@ def with_originals(
 
 def extra_chars(items: Iterable[Item], format: str) -> int:
     """The size of what the items' originals add to a request in `format`, such as a search's encrypted pages."""
-    return sum(it.original.extra_chars for it in items if it.original and format in it.original.formats)
+    originals = (it.original for it in items if it.original and format in it.original.formats)
+    return sum(it.extra_chars + it.escapes for it in originals)
 
 
 def _turns(tail: Sequence[Item]) -> Iterator[list[Item]]:

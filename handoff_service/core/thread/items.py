@@ -115,7 +115,8 @@ class Original:
     `parts` are JSON templates, valid in the wire formats `formats`, with holes for the item's own content. `extras`
     names the fields that only they hold, such as citations, and `extra_chars` is about their size. `model` is the one
     that the messages were for or from, if they said. A `hosted` call was run by the provider. `phase` and `namespace`
-    are OpenAI's, which go back even when the rest cannot.
+    are OpenAI's, which go back even when the rest cannot. `escapes` counts the characters that the item's whole output
+    gains where a template quotes it as JSON.
     """
 
     formats: tuple[str, ...] = ()
@@ -126,6 +127,7 @@ class Original:
     hosted: bool = False
     phase: str = ""
     namespace: str = ""
+    escapes: int = 0
 
     def then(self, later: "Original") -> "Original":
         """With that of a later message about the same item, such as a call's result."""
@@ -139,6 +141,7 @@ class Original:
             self.hosted or later.hosted,
             self.phase or later.phase,
             self.namespace or later.namespace,
+            self.escapes + later.escapes,
         )
 
 

@@ -6,6 +6,7 @@ from handoff_service.core.thread.items import Attachment
 from handoff_service.models.media import decoded
 
 SHORTEST_FILE_CHARS = 256
+NAME_PREFIX = "embedded-"
 
 _OPENINGS = {  # how each kind of file starts in base64
     "iVBORw0KGg": "image/png",
@@ -21,21 +22,27 @@ _FILE = re.compile(
     rf"((?:{_DIGIT}{{60,76}}+{_LINE_END}){{4,}}+(?:(?:{_DIGIT}{{4}})*+(?:{_DIGIT}{{2}}==|{_DIGIT}{{3}}=)?(?![\w ]))?"
     rf"|{_DIGIT}{{{SHORTEST_FILE_CHARS},}}+={{0,2}})"
 )
+_STRIDE = 11
+_IN_FILE = bytes(re.fullmatch(rf"{_DIGIT}|[\r\n\\]", chr(code)) is not None for code in range(256))
+_SAMPLE_OF_FILE = b"\x01" * (4 * 61 // _STRIDE)  # the shortest is four lines of 60 digits
 _THINKING = re.compile(r"\s*<(think|thinking)>")
 
 
 def without_files(output: str) -> tuple[str, tuple[Attachment, ...]]:
     """A tool's output with a name in the place of each image or PDF, and those files."""
+    sample = output[::_STRIDE].encode("ascii", "replace").translate(_IN_FILE)  # searching it all is ten times slower
+    if _SAMPLE_OF_FILE not in sample or not any(map(output.__contains__, _OPENINGS)):
+        return output, ()
     files: list[Attachment] = []
 
     def named(found: re.Match[str]) -> str:
         media_type, data = _OPENINGS[found[1]], decoded(found[2].replace("\\n", ""))
         if data.startswith(b"RIFF") and data[8:12] != b"WEBP":
             media_type = "audio/wav" if data[8:12] == b"WAVE" else "application/octet-stream"
-        files.append(Attachment(f"embedded-{len(files) + 1}.{media_type.partition('/')[2]}", media_type, data=data))
+        files.append(Attachment(f"{NAME_PREFIX}{len(files) + 1}.{media_type.partition('/')[2]}", media_type, data=data))
         return f"[{files[-1].name}: {media_type} in base64]" + "\n" * found[2].endswith("\n")
 
-    return (_FILE.sub(named, output) if any(map(output.__contains__, _OPENINGS)) else output), tuple(files)
+    return _FILE.sub(named, output), tuple(files)
 
 
 def split_thinking(reply: str) -> tuple[str, str]:

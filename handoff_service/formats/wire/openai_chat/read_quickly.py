@@ -5,7 +5,7 @@ from typing import Any
 
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import Kind
-from handoff_service.formats.parsing.transcript import Transcript
+from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
 from handoff_service.formats.parsing.values import Record
 from handoff_service.formats.wire.common.messages import Messages
 from handoff_service.formats.wire.openai_chat.read import FORMAT
@@ -42,8 +42,11 @@ def read_all(messages: Messages, records: Iterable[Any]) -> None:
                     continue
             elif role == "tool" and fields == 3 and type(call_id := message.get("tool_call_id")) is str:
                 messages.shapes.add(FORMAT)
-                out.result(well_formed(call_id), well_formed(content))
+                out.result(well_formed(call_id), content := well_formed(content))
                 out.end_reply()
+                if recorder.templates and out.latest.output is not content:  # it was unwrapped, or held a file
+                    recorder.record(message, Trace([Touch(out.latest, True)]))
+                    continue
                 if out.latest.original is called and not recorder.results:
                     _set(out.latest, "original", answered)
                 elif out.latest.call.call_id == call_id:

@@ -86,7 +86,7 @@ class Recorder:
         self.results = 0  # read since the last message of another kind
         self.waiting: list[Original] = []  # of messages that made no item
         self._out, self._spells, self._own, self._drop_nulls = out, spells, own, drop_nulls
-        self._templates = templates
+        self.templates = templates
         self._known: dict[Hashable, list[Original]] = {}  # by outline
         self.plain_formats = self.formats_of({"role": "user", "content": "text"})
 
@@ -129,7 +129,7 @@ class Recorder:
             items, originals = [it.touch.item for it in parts], self._originals(parts, self.formats_of(message))
             if shape and len(parts) == len(touches) and len(self._known) < _MOST_KNOWN:
                 holes = [hole for part in parts for hole in part.cutter.holes]
-                if not self._templates or (is_general(shape, holes) and all(it.formats for it in originals)):
+                if not self.templates or (is_general(shape, holes) and all(it.formats for it in originals)):
                     self._known[key] = originals
         if self.waiting:
             for earlier in () if touches[0].is_result else self.waiting:
@@ -184,7 +184,7 @@ class Recorder:
         if part.hosted:
             part.cutter.extras = {SERVER_TOOLS: None}
         written = well_formed(_encode({"message": part.message, **placed}))
-        is_whole = self._templates and formats and part.cutter.has_all_files and len(written) <= MIB
+        is_whole = self.templates and formats and part.cutter.has_all_files and len(written) <= MIB
         original = Original(
             formats=formats if is_whole else (),
             parts=(written,) if is_whole else (),
@@ -192,6 +192,7 @@ class Recorder:
             extras=tuple(part.cutter.extras),
             extra_chars=max(0, len(written) - _BLOCK_ALLOWANCE * max(1, len(part.cutter.holes))) if is_whole else 0,
             hosted=part.hosted,
+            escapes=part.cutter.escapes if is_whole else 0,
         )
         if "phase" in original.extras or "namespace" in original.extras:
             fields = {key: label(part.message.get(key)) for key in ("phase", "namespace")}

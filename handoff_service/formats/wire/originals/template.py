@@ -13,6 +13,7 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
 from handoff_service.core.text import one_line, printable, well_formed
 from handoff_service.core.thread.items import Item
+from handoff_service.formats.parsing.embedded import NAME_PREFIX
 from handoff_service.formats.parsing.values import Malformed, plain, to_json
 from handoff_service.formats.wire.common.turns import Call, Json
 from handoff_service.models.media import decoded
@@ -47,11 +48,13 @@ class Cutter:
     """Makes templates of the pieces of one message that belong to `item`, which must be given in their order.
 
     `extras` collects the names of the fields that only the template holds, and `holes` the kinds of hole made.
+    `escapes` counts the characters that an output gains by being quoted as JSON.
     """
 
     def __init__(self, item: Item, limits: Limits, drop_nulls: bool) -> None:
         self.extras: dict[str, None] = {}
         self.holes: list[str] = []
+        self.escapes = 0
         self._item, self._limits, self.drop_nulls = item, limits, drop_nulls
         self._field = "output" if item.call else "text"
         self._whole: str = getattr(item, self._field)
@@ -119,7 +122,8 @@ class Cutter:
             return value
         if state and key in _SIGNATURE_KEYS and f'"thoughtSignature":"{value}"' in state.data_json:
             return self._hole("signature")
-        hole = self._slice(value) or (self._file(value) if self._files and key in _FILE_KEYS else None)
+        hole = self._slice(value) or self._wrapped(value)
+        hole = hole or (self._file(value) if self._files and key in _FILE_KEYS else None)
         if not hole and len(value) > _LONGEST_LITERAL:
             raise Unfit
         return hole or value
@@ -150,8 +154,22 @@ class Cutter:
                 return {HOLE: self._field, "slice": [start, self._at, len(whole)]}
         return None
 
+    def _wrapped(self, value: str) -> Json | None:
+        """Codex quotes some outputs in a JSON object, from which the item's was taken."""
+        if not (self._item.call and value.startswith('{"output":')):
+            return None
+        start = value.find('"', len('{"output":'))
+        for is_ascii in (False, True):
+            if value.startswith(quoted := json.dumps(self._whole, ensure_ascii=is_ascii), start):
+                self.escapes += len(quoted) - len(self._whole)
+                around = [value[:start], value[start + len(quoted) :]]
+                return self._hole("wrapped") | {"around": around, "ascii": is_ascii, "length": len(self._whole)}
+        return None
+
     def _file(self, value: str) -> Json | None:
         file = self._item.attachments[self._files[0]]
+        if file.name.startswith(NAME_PREFIX):  # put back as text, it would cost far more than it is counted at
+            return None
         data = file.data
         prefix = value[: value.find(",", 0, 200) + 1] if value.startswith("data:") else ""
         if value == file.url:
@@ -189,6 +207,8 @@ def _content(hole: Json, item: Item, call: Call | None) -> Any:
                 raise Unfit
             value = well_formed(value[start:end])
             return json.loads(value) if "json" in hole else value
+        case "wrapped" if hole["length"] == len(item.output):
+            return json.dumps(well_formed(item.output), ensure_ascii=hole["ascii"]).join(hole["around"])
         case "id" if item.call:
             return call.id if call else item.call.call_id
         case "name" if item.call:
