@@ -6,10 +6,12 @@ from handoff_service.formats.parsing.results import is_orphan_result, with_resul
 from handoff_service.formats.wire.definitions import read_tools
 from handoff_service.formats.wire.history import read_value
 from handoff_service.formats.wire.response import read_response
+from handoff_service.formats.wire.resuming import PausedReaders
 
 __all__ = [
     "Log",
     "LogInfo",
+    "PausedReaders",
     "file_to_upload",
     "is_orphan_result",
     "read_file",

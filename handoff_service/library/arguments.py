@@ -14,25 +14,27 @@ from handoff_service.core.errors import invalid
 from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.items import Item
-from handoff_service.formats.importers import LogInfo, read_file, read_tools, read_value
+from handoff_service.formats.importers import LogInfo, PausedReaders, read_file, read_tools, read_value
 from handoff_service.library.spill import Spill
 from handoff_service.usecases.common.target import Target, resolve_target, unconverted, with_sizes
 
 THREAD_ID = "local"
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
+_paused = PausedReaders()
 
 
 def read_history(history: object, spill: Spill | None = None, *, templates: bool = True) -> tuple[list[Item], LogInfo]:
     """The items of a message list, a request body or the path of a log. Only a context needs `templates`.
 
-    Attachments are measured, and a log's go to `spill` if there is one.
+    Attachments are measured, and a log's go to `spill` if there is one. A context's history is expected
+    again, with more at its end.
     """
     measure: Callable[[Item], Item]
     if isinstance(history, str | os.PathLike):
         log, measure = read_file(Path(history)), spill.take if spill else with_sizes
     else:
-        log, measure = read_value(history, templates=templates), with_sizes
+        log, measure = read_value(history, templates=templates, paused=_paused if templates else None), with_sizes
     return [measure(it) if it.attachments else it for it in log.events if isinstance(it, Item)], log.info
 
 

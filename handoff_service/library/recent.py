@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from operator import eq
+from operator import eq, is_
 from threading import Lock
 
 from cachetools import LRUCache
@@ -15,6 +15,7 @@ from handoff_service.core.context.schedule import ItemTokens, item_tokens
 from handoff_service.core.limits import MIB
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.meta import LiveItemMeta
+from handoff_service.formats.parsing.draft import placed
 from handoff_service.models.tokens import count_tokens
 
 _CAPACITY = 64 * MIB
@@ -38,8 +39,9 @@ class MeasuredHistory:
 
     def continued(self, as_read: Sequence[Item]) -> "MeasuredHistory":
         """For another history, keeping what holds for the items that both start with."""
-        same = sum(takewhile(bool, map(eq, self.as_read, as_read)))
-        new = [replace(it, position=n) for n, it in enumerate(as_read[same:], same + 1)]
+        same = sum(takewhile(bool, map(is_, self.as_read, as_read)))
+        same += sum(takewhile(bool, map(eq, self.as_read[same:], as_read[same:])))
+        new = [placed(it, n) for n, it in enumerate(as_read[same:], same + 1)]
         return MeasuredHistory(
             as_read,
             [*self.items[:same], *new],

@@ -9,7 +9,7 @@ import pytest
 
 from handoff_service import HandoffError, fit
 from handoff_service.formats.wire import FORMATS
-from handoff_service.library import recent
+from handoff_service.library import arguments, recent
 from tests.support.request_rules import faults
 
 SMALL = {"model": "gpt-5.5", "to": "openai-chat", "context_window": 8_000}
@@ -68,7 +68,29 @@ def test_the_result_does_not_depend_on_earlier_calls():
         warm = list(pool.map(lambda history: fit(history, **SMALL).payload, histories))
     for history, payload in zip(histories, warm, strict=True):
         recent._histories.clear()
+        arguments._paused._paused.clear()
         assert fit(history, **SMALL).payload == payload
+
+
+def test_a_history_that_is_changed_in_place_is_read_anew():
+    def sent():
+        return json.dumps(fit(history, model="gpt-5.5", to="openai-chat").payload["messages"])
+
+    history = json.loads(json.dumps(last_turn(4)))
+    called = next(it for it in reversed(history) if it.get("tool_calls"))["tool_calls"][0]["function"]
+    for part, key, value in [(called, "arguments", "{}"), (history[5], "rank", 1), (history[5], "rank", True)]:
+        assert sent() == json.dumps(history)
+        part[key] = value
+    assert sent() == json.dumps(history)
+    del history[5:]
+    assert sent() == json.dumps(history)
+
+
+def test_a_call_that_was_open_in_one_request_gets_its_result_in_the_next():
+    history = last_turn(3)
+    for end in range(2, len(history)):
+        fit(history[:end], model="gpt-5.5", to="openai-chat")
+    assert fit(history, model="gpt-5.5", to="openai-chat").payload["messages"] == history
 
 
 @pytest.mark.parametrize("to", FORMATS)

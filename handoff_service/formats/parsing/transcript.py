@@ -174,6 +174,10 @@ class Transcript:
         if self.trace:
             self.trace.unknown.append(what)
 
+    @property
+    def has_open_calls(self) -> bool:
+        return Draft in map(type, self._events)
+
     def is_open(self, call_id: str) -> bool:
         return call_id in self._open
 

@@ -1,6 +1,7 @@
 """A message list or a request body, from memory or from a file."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from handoff_service.core.errors import HandoffError, Reason
@@ -17,6 +18,7 @@ from handoff_service.formats.wire.common.messages import ROLES, Messages, Reader
 from handoff_service.formats.wire.definitions import read_tools
 from handoff_service.formats.wire.openai_chat.read_quickly import read_all
 from handoff_service.formats.wire.originals.record import Recorder
+from handoff_service.formats.wire.resuming import PausedReaders, Reading
 from handoff_service.formats.wire.table import WIRE_FORMATS
 
 READERS: tuple[Reader, ...] = (*frameworks.READERS, *(format.reader for format in WIRE_FORMATS.values()))
@@ -47,20 +49,28 @@ def read_content(out: Transcript, kind: Kind, content: object) -> None:
     Content(out, kind, _BLOCK_READERS, set()).read(content)
 
 
-def read_value(history: object, limits: Limits = DEFAULT_LIMITS, *, templates: bool = True) -> Log:
+def read_value(
+    history: object, limits: Limits = DEFAULT_LIMITS, *, templates: bool = True, paused: PausedReaders | None = None
+) -> Log:
     """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON.
 
-    Without `templates` it is quicker, and the messages cannot be replayed as they were.
+    Without `templates` it is quicker, and the messages cannot be replayed as they were. With `paused`, a history
+    that has only grown since it was last given is read from where it ended then, under the same `limits`.
     """
     body, key, records = _split(history)
-    messages = _begin(body, key, limits, templates)
-    out = messages.out
-    read_all(messages, records)
+    reading, leave = paused.take(({**body, key: None}, key, templates), records) if paused else (None, None)
+    messages, done = reading or Reading(_begin(body, key, limits, templates))
+    out, model = messages.out, messages.out.info.model
+    read_all(messages, records[done:])
     limits.check("log_bytes", out.chars, "the history's size")
     if records and not any(recognises(section(record)) for record in records):
         raise HandoffError(Reason.UNREADABLE_LOG, f"the history holds no message: give {SHAPES}")
     out.info.format = _format(messages.shapes, body, key)
-    return Log(out.info, iter(out.finish()))
+    may_go_on = not out.has_open_calls and out.info.model == model  # `finish` closes calls, `read_all` keeps a model
+    log = Log(replace(out.info, skipped=out.info.skipped.copy(), warnings=[*out.info.warnings]), iter([*out.finish()]))
+    if leave and may_go_on:
+        leave(messages)
+    return log
 
 
 def read(source: Source) -> Log:
