@@ -116,6 +116,10 @@ class Filter:
     def blocks(self, blocks: Mapping[str, ExtraBlock]) -> dict[str, ExtraBlock]:
         return {name: replace(block, text=self.text(block.text)) for name, block in blocks.items()}
 
+    def secret_counts(self) -> dict[int, int]:
+        """By position, how many different secrets an item holds."""
+        return {position: len(holder.hidden) for position, holder in self.holders.items()}
+
     def not_carried(self, since: int = 0) -> tuple[str, ...]:
         return dropped_note(sorted(at for at, it in self.holders.items() if it.lost_state and at >= since))
 

@@ -114,7 +114,6 @@ async def test_a_record_stays_small_for_a_thread_of_many_small_items(api):
     before = len(await api.export(thread))
     prepared = await api.prepare(thread, user_text="What of w17 and f3.py?")
     assert len(prepared["items"]) > 300 and prepared["omitted"]
-    print("GROWTH", len(await api.export(thread)) - before)
     assert len(await api.export(thread)) - before < 1000
 
 

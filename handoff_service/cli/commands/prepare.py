@@ -6,6 +6,7 @@ from pathlib import Path
 
 from handoff_service.cli.options import Commands, add_target, command, count, enum_value, target_of
 from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn
+from handoff_service.cli.page.write import add_report, write_page
 from handoff_service.cli.report import handoff_lines
 from handoff_service.cli.upload import file_or_thread, upload_last
 from handoff_service.config import Settings
@@ -39,6 +40,7 @@ def configure(commands: Commands) -> None:
     parser.add_argument("--read-tool", metavar="NAME", help="the name under which the target already has thread_read")
     parser.add_argument("--provider-thread", metavar="ID", help="send only what this provider thread has not seen")
     parser.add_argument("--project", metavar="P", help="the project of a file's thread")
+    add_report(parser)
 
 
 async def run(arguments: argparse.Namespace, settings: Settings) -> None:
@@ -63,6 +65,9 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
             accounting=enum_value(handoff_pb2.Accounting, arguments.accounting),
         )
         handoff = await backend.call("PrepareHandoff", request)
+        if arguments.report:
+            asked = handoff_pb2.GetHandoffRequest(thread_id=handoff.thread_id, handoff_id=handoff.handoff_id)
+            await write_page(backend, arguments.report, (await backend.call("GetHandoff", asked)).handoff, handoff)
     warn(handoff.warnings)
     if handoff.HasField("redaction"):
         say_stderr(hidden_line(handoff.redaction))

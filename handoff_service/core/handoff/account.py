@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
@@ -34,7 +34,8 @@ class Account:
     """A handoff as it was prepared.
 
     `terms` are the budget's values, as a JSON list in the order of its fields. `marks` is a `Mark` for each position
-    from 0, deflated. `summarised` holds the first and last position of each summary that was sent.
+    from 0, deflated. `summarised` holds the first and last position of each summary that was sent. `secrets` is like
+    `marks`, with the number of secrets that were hidden in each item, and is empty if none was.
     """
 
     create_time: datetime
@@ -45,6 +46,7 @@ class Account:
     policy: Policy = Policy.RELEVANT
     native_tools: bool = False
     redacted: bool = False
+    secrets: bytes = b""
     summarised: tuple[tuple[int, int], ...] = ()
 
     @property
@@ -55,11 +57,10 @@ class Account:
             raise invalid("a handoff's record is damaged: its budget cannot be read") from None
 
     def marks_to(self, last_position: int) -> bytes:
-        try:
-            marks = zlib.decompressobj(-zlib.MAX_WBITS).decompress(self.marks, max(last_position, 0) + 1)
-        except zlib.error:
-            raise invalid("a handoff's record is damaged: its selection cannot be read") from None
-        return marks.ljust(last_position + 1, b"\0")
+        return _inflated(self.marks, last_position)
+
+    def secret_counts(self, last_position: int) -> dict[int, int]:
+        return {at: count for at, count in enumerate(_inflated(self.secrets, last_position)) if count}
 
     def sent_whole(self, last_position: int) -> Iterator[int]:
         is_whole = self.marks_to(last_position).translate(bytes(mark >= Mark.WHOLE for mark in range(256)))
@@ -74,3 +75,18 @@ def packed_terms(budget: Budget) -> str:
 
 def packed_marks(marks: bytearray) -> bytes:
     return zlib.compress(marks, wbits=-zlib.MAX_WBITS)
+
+
+def packed_counts(counts: Mapping[int, int]) -> bytes:
+    marks = bytearray(max(counts, default=0) + 1)
+    for position, count in counts.items():
+        marks[position] = min(count, 255)
+    return packed_marks(marks) if counts else b""
+
+
+def _inflated(packed: bytes, last_position: int) -> bytes:
+    try:
+        marks = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, max(last_position, 0) + 1)
+    except zlib.error:
+        raise invalid("a handoff's record is damaged: its items cannot be read") from None
+    return marks.ljust(last_position + 1, b"\0")

@@ -19,10 +19,12 @@ from handoff_service.core.thread.items import Kind
 from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.tokens import count_tokens
+from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx, bulk
 from handoff_service.store.record_types import DELIVERIES
 from handoff_service.store.threads import ThreadRow
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
+from handoff_service.usecases.common.redaction import load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service
 
 _PAGE_POSITIONS = 100_000
@@ -67,6 +69,7 @@ class HandoffRecord:
     omitted: tuple[ItemGroup, ...]
     not_considered: tuple[ItemGroup, ...]
     also_sent: tuple[int, ...]
+    unhidden: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +88,16 @@ class HandoffPage:
 
 
 class _Loaded(NamedTuple):
-    """What explaining some handoffs needs of their thread. `delivered` is loaded only for records with no account."""
+    """What explaining some handoffs needs of their thread.
+
+    `delivered` is loaded only for records with no account, and the filter `hide` only for those that hid a secret.
+    """
 
     row: ThreadRow
     metas: Sequence[StoredItemMeta]
     removed: Mapping[int, tuple[Kind, int, bool]]
     delivered: Sequence[Delivery]
+    hide: Filter
 
 
 async def get_handoff(service: Service, caller: Caller, request: GetHandoff) -> FoundHandoff:
@@ -100,7 +107,7 @@ async def get_handoff(service: Service, caller: Caller, request: GetHandoff) -> 
         if delivery is None:
             message = f"no handoff {request.handoff_id!r} in this thread: list its handoffs to find the id"
             raise HandoffError(Reason.HANDOFF_NOT_FOUND, message, handoff_id=request.handoff_id)
-        thread = await _load(service, tx, row, [delivery])
+        thread = await _load(service, tx, caller, row, [delivery])
     return FoundHandoff(await bulk.run(_handoff, service, thread, delivery))
 
 
@@ -114,17 +121,20 @@ async def list_handoffs(service: Service, caller: Caller, request: ListHandoffs)
         deliveries = [delivery for _, delivery in found[:size]]
         if not deliveries:
             return HandoffPage(())
-        thread = await _load(service, tx, row, deliveries)
+        thread = await _load(service, tx, caller, row, deliveries)
     handoffs = [await bulk.run(_handoff, service, thread, delivery) for delivery in deliveries]
     return HandoffPage(tuple(handoffs), page_token(found[size - 1][0], *query) if len(found) > size else "")
 
 
-async def _load(service: Service, tx: Tx, row: ThreadRow, deliveries: Sequence[Delivery]) -> _Loaded:
+async def _load(service: Service, tx: Tx, caller: Caller, row: ThreadRow, deliveries: Sequence[Delivery]) -> _Loaded:
     delivered: list[Delivery] = []
     for provider in {it.provider_thread_id for it in deliveries if it.predecessors and it.account is None}:
         records = await tx.records.all(DELIVERIES, row.key, provider)
         delivered += (it for it in records if it.state is DeliveryState.DELIVERED)
-    return _Loaded(row, await service.cache.metas(tx, row), await tx.items.removed(row.key), delivered)
+    hide = Filter()
+    if any(it.account and it.account.secrets for it in deliveries):
+        hide = await load_filter(service, tx, redacting(service, caller, True), row)
+    return _Loaded(row, await service.cache.metas(tx, row), await tx.items.removed(row.key), delivered, hide)
 
 
 def _handoff(service: Service, thread: _Loaded, delivery: Delivery) -> HandoffRecord:
@@ -132,6 +142,11 @@ def _handoff(service: Service, thread: _Loaded, delivery: Delivery) -> HandoffRe
     metas = thread.metas[: bisect_right(thread.metas, last, key=attrgetter("position"))]
     removed = {position: it for position, it in thread.removed.items() if position <= last}
     budget = counter = None
+    unhidden = []
+    if account and account.secrets:
+        metas, today = thread.hide.metas(metas), thread.hide.secret_counts()
+        then = account.secret_counts(last)
+        unhidden = [at for at, count in then.items() if today.get(at, 0) < count and at not in removed]
     if account:
         budget, marks = account.budget, account.marks_to(last)
         profile = resolve_model(account.model, service.settings.models)
@@ -157,6 +172,7 @@ def _handoff(service: Service, thread: _Loaded, delivery: Delivery) -> HandoffRe
         omitted=omitted,
         not_considered=not_considered,
         also_sent=delivery.also_sent,
+        unhidden=tuple(unhidden),
     )
 
 

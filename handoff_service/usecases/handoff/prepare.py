@@ -7,6 +7,7 @@ from hashlib import blake2b
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
+from handoff_service.core.handoff.account import packed_counts
 from handoff_service.core.handoff.delivery import Delivery, DeliveryState
 from handoff_service.core.handoff.explain import account_of
 from handoff_service.core.handoff.plan import HandoffInput
@@ -65,7 +66,8 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
         done = await anyio.to_thread.run_sync(render_handoff, inputs, plan, items)
         handoff = _response(request, handoff_id, inputs, done, items, runs, warnings)
         handoff = replace(handoff, redaction=hide.account(request.user_text))
-        account = replace(account_of(inputs, plan, done, delivery.last_position, now()), redacted=caller.redact)
+        account = account_of(inputs, plan, done, delivery.last_position, now())
+        account = replace(account, redacted=caller.redact, secrets=packed_counts(hide.secret_counts()))
         delivery = replace(delivery, account=account, notes=done.notes, marker=done.marker)
 
         async with service.store.write() as tx:

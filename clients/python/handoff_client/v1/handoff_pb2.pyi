@@ -916,6 +916,7 @@ class HandoffRecord(_message.Message):
     OMITTED_FIELD_NUMBER: _builtins.int
     NOT_CONSIDERED_FIELD_NUMBER: _builtins.int
     ALSO_SENT_FIELD_NUMBER: _builtins.int
+    UNHIDDEN_FIELD_NUMBER: _builtins.int
     thread_id: _builtins.str
     handoff_id: _builtins.str
     state: Global___DeliveryState.ValueType
@@ -950,6 +951,10 @@ class HandoffRecord(_message.Message):
     def also_sent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the stored system prompt and new turn."""
 
+    @_builtins.property
+    def unhidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The items in which a redacted read hides fewer secrets than this handoff did, as when only its request named one."""
+
     def __init__(
         self,
         *,
@@ -970,10 +975,11 @@ class HandoffRecord(_message.Message):
         omitted: _abc.Iterable[Global___ItemGroup] | None = ...,
         not_considered: _abc.Iterable[Global___ItemGroup] | None = ...,
         also_sent: _abc.Iterable[_builtins.int] | None = ...,
+        unhidden: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_sent", b"also_sent", "budget", b"budget", "create_time", b"create_time", "format", b"format", "handoff_id", b"handoff_id", "last_position", b"last_position", "mode", b"mode", "model", b"model", "not_considered", b"not_considered", "omitted", b"omitted", "policy", b"policy", "provider_thread_id", b"provider_thread_id", "redacted", b"redacted", "run_id", b"run_id", "selected", b"selected", "state", b"state", "thread_id", b"thread_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_sent", b"also_sent", "budget", b"budget", "create_time", b"create_time", "format", b"format", "handoff_id", b"handoff_id", "last_position", b"last_position", "mode", b"mode", "model", b"model", "not_considered", b"not_considered", "omitted", b"omitted", "policy", b"policy", "provider_thread_id", b"provider_thread_id", "redacted", b"redacted", "run_id", b"run_id", "selected", b"selected", "state", b"state", "thread_id", b"thread_id", "unhidden", b"unhidden"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""The HTML page that explains a handoff. `write.py` gathers what it shows, and fills in `page.html`."""
