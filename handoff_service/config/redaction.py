@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class RedactionSettings:
-    """With `always`, all that goes to a model is redacted, whatever a caller asks. `before_storing` implies that.
+    """The `[redaction]` table of the config file.
 
+    With `always`, all that goes to a model is redacted, whatever a caller asks. `before_storing` implies that.
     `patterns` are RE2 expressions for further secrets, and a secret that matches one of the `exceptions` stays.
     """
 

@@ -21,7 +21,7 @@ SMALL_BODY_BYTES = 256 * 1024
 
 _PAGE_BYTES = 1024 * 1024
 _COLUMNS = PackedItem._fields[:-2]
-_HEAD = (
+_ROW_COLUMNS = (
     "position, item_id, revision, undone, pruned, status, run_id, provider_thread_id, epoch, fingerprint, length(body)"
 )
 _KINDS = {kind.value: kind for kind in Kind}
@@ -59,7 +59,7 @@ class Located(NamedTuple):
     """An item's row and its thread. `body` is None when it is not small."""
 
     thread_key: int
-    head: ItemRow
+    item_row: ItemRow
     body: bytes | None
 
 
@@ -110,7 +110,7 @@ class Items:
         return {it[0]: (_KINDS[it[1]], it[2], bool(it[3])) for it in await self._connection.fetch(sql, thread_key)}
 
     async def rows_by_id(self, thread_key: int, item_ids: Sequence[str]) -> dict[str, ItemRow]:
-        return {head.item_id: head for head in await self._rows_in(thread_key, "item_id", item_ids)}
+        return {item_row.item_id: item_row for item_row in await self._rows_in(thread_key, "item_id", item_ids)}
 
     async def rows_at(self, thread_key: int, positions: Sequence[int]) -> list[ItemRow]:
         return await self._rows_in(thread_key, "position", positions)
@@ -128,25 +128,27 @@ class Items:
 
     async def all_rows(self, thread_key: int, after: int = 0) -> AsyncIterator[list[ItemRow]]:
         """Undone ones too, in pages whose content is small enough to load at once."""
-        while heads := await self._rows("position > ? ORDER BY position LIMIT 500", thread_key, after):
-            after = heads[-1].position
-            while heads:
-                page = within_bytes(heads, _PAGE_BYTES)
-                heads = heads[len(page) :]
+        while item_rows := await self._rows("position > ? ORDER BY position LIMIT 500", thread_key, after):
+            after = item_rows[-1].position
+            while item_rows:
+                page = within_bytes(item_rows, _PAGE_BYTES)
+                item_rows = item_rows[len(page) :]
                 yield page
 
     async def locate(self, tenant: str, thread_id: str, item_id: str, position: int) -> Located | None:
         """In one round trip, the item with that id or else the one at that position."""
-        head = ", ".join(f"i.{column}" if "(" not in column else "length(i.body)" for column in _HEAD.split(", "))
+        columns = ", ".join(
+            f"i.{column}" if "(" not in column else "length(i.body)" for column in _ROW_COLUMNS.split(", ")
+        )
         select = (
-            f"SELECT t.key, {head}, CASE WHEN length(i.body) <= {SMALL_BODY_BYTES} THEN i.body END"
+            f"SELECT t.key, {columns}, CASE WHEN length(i.body) <= {SMALL_BODY_BYTES} THEN i.body END"
             " FROM threads t JOIN items i ON i.thread_key = t.key WHERE t.tenant = ? AND t.thread_id = ?"
             " AND t.hidden = 0 AND (t.claim = '' OR i.position <= t.last_position)"
         )
         sql = f"{select} AND i.item_id = ? UNION ALL {select} AND i.position = ?"
         rows = await self._connection.fetch(sql, tenant, thread_id, item_id, tenant, thread_id, position)
         found = [Located(row[0], ItemRow(*row[1:-1]), row[-1]) for row in rows]
-        return min(found, key=lambda located: located.head.item_id != item_id, default=None)
+        return min(found, key=lambda located: located.item_row.item_id != item_id, default=None)
 
     async def load(self, thread_key: int, positions: Sequence[int]) -> dict[int, Item]:
         """By position, in order, without attachments' bytes. Positions that hold nothing are left out."""
@@ -203,23 +205,23 @@ class Items:
         return {run: (first, last) for run, first, last in await self._connection.fetch(sql, thread_key) if run}
 
     async def _rows_in(self, thread_key: int, column: str, values: Sequence[object]) -> list[ItemRow]:
-        heads: list[ItemRow] = []
+        item_rows: list[ItemRow] = []
         for batch in batches(values):
-            heads += await self._rows(f"{column} IN ({marks(batch)})", thread_key, *batch)
-        return sorted(heads)
+            item_rows += await self._rows(f"{column} IN ({marks(batch)})", thread_key, *batch)
+        return sorted(item_rows)
 
     async def _rows(self, where: str, thread_key: int, *args: object) -> list[ItemRow]:
-        sql = f"SELECT {_HEAD} FROM items WHERE thread_key = ? AND {SHOWN_ITEM} AND {where}"
+        sql = f"SELECT {_ROW_COLUMNS} FROM items WHERE thread_key = ? AND {SHOWN_ITEM} AND {where}"
         return [ItemRow(*row) for row in await self._connection.fetch(sql, thread_key, thread_key, *args)]
 
 
-def within_bytes(heads: Sequence[ItemRow], limit: int) -> list[ItemRow]:
+def within_bytes(item_rows: Sequence[ItemRow], limit: int) -> list[ItemRow]:
     """The leading rows whose content fits in `limit`, and at least one."""
-    for count, head in enumerate(heads):
-        limit -= head.body_bytes
+    for count, item_row in enumerate(item_rows):
+        limit -= item_row.body_bytes
         if limit < 0:
-            return list(heads[: max(count, 1)])
-    return list(heads)
+            return list(item_rows[: max(count, 1)])
+    return list(item_rows)
 
 
 def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
@@ -229,7 +231,7 @@ def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:
 def _meta(row: Row) -> StoredItemMeta:
     """Runs for every item of a thread that is not cached, so it makes its tuples directly."""
     position, _, kind, status, reply, has_call, chars, _, _, _, features, run_id, provider, epoch, revision, files = row
-    head = (position, _KINDS[kind], _STATUSES[status], reply, bool(has_call), chars, tuple.__new__(Size, row[7:10]))
+    first = (position, _KINDS[kind], _STATUSES[status], reply, bool(has_call), chars, tuple.__new__(Size, row[7:10]))
     attachments = tuple(load(Attachment, it) for it in json.loads(files)) if files else ()
     rest = (ItemFeatures.unpack(features), sys.intern(run_id), sys.intern(provider), epoch, revision, attachments)
-    return tuple.__new__(StoredItemMeta, head + rest)
+    return tuple.__new__(StoredItemMeta, first + rest)

@@ -123,7 +123,7 @@ async def _find(tx: Tx, caller: Caller, request: EraseItem) -> _Found:
         message = f"no item {name!r}: give an item's id, or its reference from #1 to #{row.thread.last_position}"
         raise HandoffError(Reason.ITEM_NOT_FOUND, message, item_id=name)
     family = await family_of(tx, caller.tenant, row)
-    return _Found(row, family, await copies_of(tx, family, row, located.head))
+    return _Found(row, family, await copies_of(tx, family, row, located.item_row))
 
 
 async def _contents(tx: Tx, found: _Found) -> list[Item]:

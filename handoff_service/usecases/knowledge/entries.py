@@ -168,10 +168,10 @@ async def _cited(tx: Tx, caller: Caller, row: ThreadRow, name: str) -> Item:
     """The item with that id or reference, or without one the newest user message."""
     if name:
         found = await tx.items.locate(caller.tenant, row.thread.thread_id, name, position_in(name) or 0)
-        heads = [found.head] if found and not found.head.undone else []
+        item_rows = [found.item_row] if found and not found.item_row.undone else []
     else:
-        heads = await tx.items.page(row.key, 0, 1, [Kind.USER_MESSAGE], from_tail=True)
-    for item in (await tx.items.load(row.key, [head.position for head in heads])).values():
+        item_rows = await tx.items.page(row.key, 0, 1, [Kind.USER_MESSAGE], from_tail=True)
+    for item in (await tx.items.load(row.key, [item_row.position for item_row in item_rows])).values():
         if item.kind not in PRIVATE_KINDS:
             return item
     message = f"the thread has no {f'item {name!r}' if name else 'user message'}: cite an item that it shows"
