@@ -14,7 +14,7 @@ from handoff_service.redaction.scanner import KnownSecrets, Scanner
 
 T = TypeVar("T")
 
-_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:\s*+)?')
+_JSON_VALUE = re.compile(r'("(?:[^"\\]++|\\.)*+"|(?<![\d.eE+-])\d{6,}+(?![.eE]))(\s*+:\s*+)?')
 _LONGEST_NAMED = 1_000
 _OPAQUE_KEY = re.compile(r"(?i)signature$|^encrypted_|^(?:redactedContent|data|bytes|base64|file_data)$")
 _OPAQUE = re.compile(r"[\w+/=-]{400,}")
@@ -57,16 +57,14 @@ class Redactor:
         return "".join([*pieces, text[done:]]) if pieces else text
 
     def json_text(self, text: str) -> str:
-        """As `text`, but JSON stays valid: each string in it is redacted as what it stands for."""
+        """As `text`, but JSON stays valid: each string or long number in it is redacted as what it stands for."""
         if not ("\\" in text or self.known(text) or self.scanner(text)):
             return text
-        try:
-            json.loads(text)
-        except (ValueError, RecursionError):
+        if not _is_json(text):
             return self.text(text)
         pieces, done, key, value_start = [], 0, "", 0
-        for match in _JSON_STRING.finditer(text):
-            value = json.loads(match[1])
+        for match in _JSON_VALUE.finditer(text):
+            value = str(json.loads(match[1]))
             if (hidden := self.text(value, key if match.start() == value_start else "")) is not value:
                 pieces += [text[done : match.start()], compact_json(well_formed(hidden))]
                 done = match.end(1)
@@ -92,7 +90,7 @@ class Redactor:
         hidden = _changed(
             item,
             text=self.text(item.text),
-            output=self.text(item.output),
+            output=self._output(item.output),
             command=self.text(item.command),
             change=self.text(item.change),
             paths=_each(self.text, item.paths),
@@ -112,6 +110,11 @@ class Redactor:
             parameters_json=self.json_text(tool.parameters_json),
             original_json=self.json_text(tool.original_json),
         )
+
+    def _output(self, text: str) -> str:
+        """Some formats send a tool's result as the JSON value that it spells, so that has to stay valid."""
+        hidden = self.text(text)
+        return hidden if hidden is text or _is_json(hidden) or not _is_json(text) else self.json_text(text)
 
     def _named(self, text: str, key: str) -> list[Secret]:
         if not key or len(text) > _LONGEST_NAMED or "\n" in text:
@@ -142,6 +145,13 @@ def dropped_note(positions: list[int]) -> tuple[str, ...]:
     """The line of `not_carried` for the items whose provider state held a secret."""
     named = ", ".join(f"#{position}" for position in positions[-20:])
     return (f"signed reasoning or state that holds a secret ({len(positions)}): {named}",) if positions else ()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list | str)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _changed(record: T, **fields: object) -> T:

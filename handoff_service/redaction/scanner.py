@@ -69,13 +69,13 @@ class KnownSecrets:
 
     def __init__(self, kinds: Mapping[str, str]) -> None:
         self.kinds = kinds
-        self._by_ending: dict[bytes, list[tuple[bytes, str]]] = {}  # keys of one kind start alike, but end differently
-        for value, kind in kinds.items():
-            data = value.encode(errors="replace")
-            self._by_ending.setdefault(data[-_ENDING_BYTES:], []).append((data, kind))
+        self._kinds = {value.encode(errors="replace"): kind for value, kind in kinds.items()}
+        self._lengths: dict[bytes, set[int]] = {}  # by ending, since keys of one kind start alike
+        for data in self._kinds:
+            self._lengths.setdefault(data[-_ENDING_BYTES:], set()).add(len(data))
         options = _options()
         options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, _AUTOMATON_BYTES
-        endings = "|".join("".join(f"\\x{byte:02x}" for byte in ending) for ending in self._by_ending)
+        endings = "|".join("".join(f"\\x{byte:02x}" for byte in ending) for ending in self._lengths)
         self._endings = re2.compile(endings.encode(), options) if kinds else None
         re2.purge()  # its cache would keep these parts of secrets after their thread is deleted
 
@@ -85,9 +85,9 @@ class KnownSecrets:
         data, spans, start = text.encode(errors="replace"), {}, 0
         while match := self._endings.search(data, start):
             start, end = match.start() + 1, match.end()
-            for value, kind in self._by_ending[match[0]]:
-                if data.endswith(value, 0, end):
-                    spans[end - len(value), end] = kind
+            for length in self._lengths[match[0]]:
+                if length <= end and (kind := self._kinds.get(data[end - length : end])):
+                    spans[end - length, end] = kind
         return _in_characters(spans, data, text) if spans else []
 
 

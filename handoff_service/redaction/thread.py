@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from handoff_service.core.knowledge.block import ProjectNotes
 from handoff_service.core.knowledge.entry import KnowledgeEntry
+from handoff_service.core.request.conversation import ToolDefinition
 from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.thread.digest import digest
@@ -88,7 +89,10 @@ class Filter:
         return item
 
     def target(self, target: ResolvedTarget) -> ResolvedTarget:
-        return target
+        return replace(target, tools=self.tools(target.tools))
+
+    def tools(self, tools: tuple[ToolDefinition, ...]) -> tuple[ToolDefinition, ...]:
+        return tools
 
     def account(self, user_text: str) -> Redaction | None:
         return None
@@ -143,8 +147,8 @@ class SecretFilter(Filter):
             return self.redactor.item(item)
         return holder.item if (holder := self.holders.get(item.position)) else item
 
-    def target(self, target: ResolvedTarget) -> ResolvedTarget:
-        return replace(target, tools=tuple(map(self.redactor.tool, target.tools)))
+    def tools(self, tools: tuple[ToolDefinition, ...]) -> tuple[ToolDefinition, ...]:
+        return tuple(map(self.redactor.tool, tools))
 
     def account(self, user_text: str) -> Redaction:
         sent = self.text(user_text)

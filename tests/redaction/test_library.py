@@ -55,6 +55,15 @@ def test_hashes_ids_code_and_placeholders_stay():
     assert sent(text) == text
 
 
+def test_a_result_that_is_sent_as_json_stays_valid():
+    call, result = {"name": "look", "args": {}}, {"name": "look", "response": {"password": 48151623, "size": 1234567.5}}
+    turns = [("user", {"text": "Go"}), ("model", {"functionCall": call}), ("user", {"functionResponse": result})]
+    history = [{"role": role, "parts": [part]} for role, part in turns]
+    *_, last = fit(history, model="gemini-2.5-pro", to="gemini", redact=True).payload["contents"]
+    response = last["parts"][0]["functionResponse"]["response"]
+    assert STAND_IN.fullmatch(response["password"]) and response["size"] == 1234567.5
+
+
 def test_patterns_and_exceptions():
     rules = RedactionRules(patterns=[r"pin (\d{4})"], exceptions=["^sk-ant-"])
     assert re.fullmatch(rf"pin \[REDACTED:custom:\w+\] {KEY.value}", sent(f"pin 4417 {KEY.value}", rules))

@@ -129,6 +129,17 @@ async def test_signed_thinking_that_holds_a_secret_is_dropped_and_named(served):
     assert "signed reasoning or state that holds a secret (1): #5" in context["not_carried"]
 
 
+async def test_a_checkpoint_that_holds_a_secret_is_not_sent(served):
+    thread_id = await served.thread(user(KEY.line), assistant("Noted."))
+    target = {"model": "gpt-5.5", "format": "openai-responses"}
+    output = [{"role": "user", "content": KEY.line}, {"type": "compaction", "encrypted_content": "opaque"}]
+    identity = {"api": target["format"], "model": target["model"]}
+    await served.SaveCheckpoint(thread_id=thread_id, identity=identity, output_json=json.dumps(output))
+    assert (await served.PrepareContext(thread_id=thread_id, target=target, user_text="Go"))["checkpoint_id"]
+    context = await served.PrepareContext(thread_id=thread_id, target=target | {"redact": True}, user_text="Go")
+    assert KEY.value not in context["payload"] and "holds a secret, so it is not sent" in context["warnings"][-1]
+
+
 async def test_slices_pages_and_the_record_are_cut_after_redaction(api):
     thread_id = await api.thread(*thread_items(), command("cat log", FILLER * 9_000 + KEY.line))
     last = (await api.GetThread(thread_id=thread_id))["thread"]["last_position"]

@@ -127,7 +127,7 @@ async def load_context(
             system=hide.text(request.system) or own_system,
             turn=turn and hide.item(turn),
             state=state,
-            checkpoint=replay,
+            checkpoint=replace(replay, listed_tools=hide.tools(replay.listed_tools)),
             notes=hide.notes(await project_notes(service, tx, caller, row)),
             summaries=hide.blocks(await summary_blocks(tx, row)),
             prompt=prompt,
