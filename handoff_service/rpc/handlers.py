@@ -6,6 +6,7 @@ from contextlib import aclosing
 from time import perf_counter
 from typing import Any
 
+import anyio
 import grpc
 from google.protobuf.message import DecodeError, Message
 
@@ -15,13 +16,16 @@ from handoff_service.rpc import dispatch
 from handoff_service.rpc.dispatch import METHODS, Method
 from handoff_service.rpc.metrics import Recorder
 from handoff_service.rpc.routes import SERVICES
-from handoff_service.rpc.sizes import check_size
+from handoff_service.rpc.sizes import SizeCheck, check_size
 from handoff_service.rpc.status import to_status
 from handoff_service.rpc.tracing import Describe, as_generator
 from handoff_service.usecases.common.access import authenticate
 from handoff_service.usecases.common.service import Caller, Service, small_call
 
 logger = logging.getLogger(__name__)
+
+_UNCHECKED_BYTES = 32 * 1024
+"""A smaller request is quick to parse whatever it holds, and its use case checks the limits."""
 
 _FACTORIES: dict[tuple[bool, bool], Any] = {
     (False, False): grpc.unary_unary_rpc_method_handler,
@@ -66,14 +70,17 @@ def _handler(service: Service, metrics: Recorder | None, describe: Describe | No
                 await context.write(response)
 
     answer: Callable[..., Awaitable[Message | None]] = streaming if method.server_streaming else unary
-    parse = _parsed_stream if method.client_streaming else _parsed
+    limits = service.settings.limits
 
     async def handle(data: Any, context: Any) -> Message | None:
         started, caller, crash = perf_counter(), None, None
         result: str = Reason.CANCELLED
         try:
             caller = await authenticate(service, _bearer(context))
-            response = await answer(caller, parse(method, data, service.settings.limits), context)
+            request = (
+                _parsed_stream(method, data, limits) if method.client_streaming else await _parsed(method, data, limits)
+            )
+            response = await answer(caller, request, context)
             result = "OK"
             return response
         except HandoffError as error:
@@ -97,8 +104,10 @@ def _handler(service: Service, metrics: Recorder | None, describe: Describe | No
     )
 
 
-def _parsed(method: Method, data: bytes, limits: Limits) -> Message:
+async def _parsed(method: Method, data: bytes, limits: Limits) -> Message:
     try:
+        if len(data) > _UNCHECKED_BYTES:
+            await anyio.to_thread.run_sync(SizeCheck(method.request_class.DESCRIPTOR, data, limits).advance)
         request = method.request_class.FromString(data)
     except DecodeError:
         raise invalid(f"the request is not a valid {method.request_class.DESCRIPTOR.name}") from None
@@ -108,7 +117,7 @@ def _parsed(method: Method, data: bytes, limits: Limits) -> Message:
 
 async def _parsed_stream(method: Method, pieces: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[Message]:
     async for data in pieces:
-        yield _parsed(method, data, limits)
+        yield await _parsed(method, data, limits)
 
 
 def _log(method: Method, caller: Caller | None, result: str, seconds: float, crash: Exception | None) -> None:

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection
 
 from handoff_service.config.listen import listen_address, metrics_address
 from handoff_service.models.tokens import count_tokens
+from handoff_service.rpc.allocator import return_large_blocks
 from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
 from handoff_service.rpc.metrics import Metrics, Recorder
@@ -31,6 +32,7 @@ async def serving(service: Service, to_parent: Callable[..., None] | None = None
     """
     settings = service.settings
     address = listen_address(settings.listen, settings)
+    return_large_blocks()
     names = [described.full_name for described in SERVICES]
     health = Health(service.store.check, names, service.deadlines)
     async with AsyncExitStack() as stack:

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from handoff_service.core.serialise import dump, load
-from handoff_service.core.text import compact_json
+from handoff_service.core.text import LONG_TEXT_CHARS, compact_json, json_pieces
 from handoff_service.core.thread.digest import ItemDigest
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import is_native_call
@@ -69,7 +69,8 @@ def pack_content(item: Item) -> PackedContent:
     attachments = tuple(replace(it, data=b"") if it.content_hash else it for it in item.attachments)
     fields = dump(replace(item, attachments=attachments, item_id="", position=0, run_id="", provider_thread_id=""))
     original = fields.pop("original", None)  # the same item, however it was spelled and wherever its cache marks were
-    content = compact_json(fields).encode()
+    is_long = len(item.text) + len(item.output) > LONG_TEXT_CHARS
+    content = b"".join(json_pieces(fields)) if is_long else compact_json(fields).encode()
     body = b'%s,"original":%s}' % (content[:-1], compact_json(original).encode()) if original else content
     listed = compact_json(fields["attachments"]) if attachments else ""
     return PackedContent(blake2b(content, digest_size=12).hexdigest(), body, listed, blobs)

@@ -8,7 +8,8 @@ spaces between words give each character and each two neighbours. Terms are stor
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from operator import add
 from typing import Any, AnyStr, TypeVar
@@ -34,6 +35,7 @@ _BREAKS = bytes(b if b > 127 or chr(b).isalnum() or chr(b) in "_./\\-" else ord(
 _ESCAPES = ("\\n", "\\t", "\\r")
 _SHORT_HASH = 7
 _CHUNK_BYTES = 65_536
+_MOST_IN_A_SET = 65_536  # where a term takes twenty times the room that it does in an array
 _MOST_REMEMBERED = 32_768
 _LONGEST_REMEMBERED = 120
 
@@ -68,9 +70,23 @@ def forget_words() -> None:
 def term_hashes(text: str) -> "array[int]":
     """The distinct terms of `text`, sorted."""
     found: set[int] = set()
+    runs: list[array[int]] = []
     for chunk in _chunks(_utf8(text)):
         found.update(*map(PIECE_HASHES.__getitem__, set(chunk.split())))
-    return array("I", sorted(found))
+        if len(found) > _MOST_IN_A_SET:
+            runs.append(array("I", sorted(found)))
+            found.clear()
+    terms = array("I", sorted(found))
+    if runs:
+        parts, terms = zip(*map(by_first_byte, [*runs, terms]), strict=True), array("I")
+        for of_each_run in parts:
+            terms.extend(sorted(set().union(*of_each_run)))
+    return terms
+
+
+def by_first_byte(terms: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Sorted `terms` in 256 parts, so that millions can be handled a few at a time."""
+    return (terms[a:b] for a, b in pairwise(bisect_left(terms, byte << 24) for byte in range(257)))
 
 
 def hashes_of(pieces: Iterable[bytes]) -> "array[int]":

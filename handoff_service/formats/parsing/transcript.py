@@ -57,6 +57,16 @@ class Trace:
     is_malformed: bool = False
 
 
+class _Batch(deque[Any]):
+    """Events that refuse the first one past the limit on a batch."""
+
+    limits: Limits
+
+    def append(self, event: Any) -> None:
+        self.limits.check("batch_records", len(self) + 1, "the number of records in the batch")
+        super().append(event)
+
+
 class Transcript:
     """The items and usage that a reader has found so far. Strings must be well formed, as `values.text` makes them."""
 
@@ -74,6 +84,11 @@ class Transcript:
         self._replies = 0
         self._blocker: tuple[object, int] = (None, 0)
         self._surely_small = limits.item_bytes // 4
+
+    def limit_to_one_batch(self) -> None:
+        """Stop at the first event that one append could not take, so that the rest is never read."""
+        self._events = events = _Batch(self._events)
+        events.limits = self.limits
 
     def start_reply(self, reply_id: str) -> None:
         """Begin or resume the reply that the log calls `reply_id`. Without one, an id is made at its first item."""

@@ -50,17 +50,25 @@ def read_content(out: Transcript, kind: Kind, content: object) -> None:
 
 
 def read_value(
-    history: object, limits: Limits = DEFAULT_LIMITS, *, templates: bool = True, paused: PausedReaders | None = None
+    history: object,
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    templates: bool = True,
+    paused: PausedReaders | None = None,
+    batch: bool = False,
 ) -> Log:
     """Read a message list, which may mix providers' shapes, or a request body. SDK objects serve as well as JSON.
 
     Without `templates` it is quicker, and the messages cannot be replayed as they were. With `paused`, a history
     that has only grown since it was last given is read from where it ended then, under the same `limits`.
+    A `batch` is held to `limits.batch_records`.
     """
     body, key, records = _split(history)
     reading, leave = paused.take(({**body, key: None}, key, templates), records) if paused else (None, None)
     messages, done = reading or Reading(_begin(body, key, limits, templates))
     out, model = messages.out, messages.out.info.model
+    if batch:
+        out.limit_to_one_batch()
     read_all(messages, records[done:])
     limits.check("log_bytes", out.chars, "the history's size")
     if records and not any(recognises(section(record)) for record in records):

@@ -39,6 +39,7 @@ def read_response(response: object, limits: Limits = DEFAULT_LIMITS) -> Log:
         ) from None
     info = LogInfo(format.name, model=label(first(body, "model", "modelVersion", "model_version")))
     out = Transcript(info, limits)
+    out.limit_to_one_batch()
     messages = message_reader(out, format.name, is_response=True)
     for message in reply.messages:
         out.read(messages.read, message, "message")

@@ -140,7 +140,7 @@ def _read_batch(
 
 def _logs(request: Append, limits: Limits) -> Iterable[Log]:
     if request.messages_json:
-        yield read_value(parse_json(request.messages_json, "messages_json"), limits)
+        yield read_value(parse_json(request.messages_json, "messages_json"), limits, batch=True)
     if request.response_json:
         yield read_response(parse_json(request.response_json, "response_json"), limits)
 
