@@ -1,7 +1,8 @@
 """Many clients of mixed calls, on one server with SQLite and on two with PostgreSQL: `python -m benchmarks.load`.
 
 Each client has a key and calls without a pause, on a server drawn anew for each call. It carries a thread for a number
-of turns, deletes it and starts another. Exits with 1 if a call fails or a read differs from what was written.
+of turns, deletes it and starts another. Exits with 1 if a call fails or a read differs from what was written,
+and then prints each failure, and the faults in the servers' logs with their stacks.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from time import perf_counter
 from typing import Any
@@ -35,6 +37,7 @@ _MOST_TURNS = 40
 _MEMORY_SAMPLES = 6
 # The caches are small enough to fill early, so that memory which goes on growing is a leak.
 _SETTINGS = {"HANDOFF_REQUIRE_KEYS": "true", "HANDOFF_CACHE_BYTES": str(4 * MIB)}
+_RACING = (sys.executable, "-c", "import sys; sys.setswitchinterval(1e-6); import handoff_service.__main__")
 _TARGET = {"model": "claude-sonnet-4-5", "format": "anthropic"}
 _WORDS = [f"{stem}{number}" for stem in ("cart", "price", "retry", "parse", "cache") for number in range(200)]
 
@@ -44,12 +47,14 @@ class Result:
     seconds: float = 0
     latencies: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     errors: Counter[str] = field(default_factory=Counter)
+    causes: list[str] = field(default_factory=list)
     megabytes: list[float] = field(default_factory=list)
 
 
 class Client:
     def __init__(self, number: int, backends: Sequence[Backend], result: Result) -> None:
         self._random, self._backends, self._result = random.Random(number), backends, result
+        self._method = ""
         self._request_ids = (f"{number}-{n}" for n in count())
 
     async def run(self, end: float) -> None:
@@ -58,7 +63,7 @@ class Client:
                 await self._converse(end)
             except HandoffError as error:
                 self._result.errors[error.reason] += 1
-                print(error, file=sys.stderr)
+                self._result.causes.append(f"{self._method}: {error.message} [{error.reason}]")
 
     async def _converse(self, end: float) -> None:
         thread_id = (await self._call("CreateThread", request_id=next(self._request_ids))).thread.thread_id
@@ -97,18 +102,21 @@ class Client:
         return " ".join(self._random.choices(_WORDS, k=words))
 
     async def _call(self, method: str, **fields: object) -> Any:
+        self._method = method
         request, start = METHODS[method].request_class(**fields), perf_counter()
         response = await self._random.choice(self._backends).call(method, request)
         self._result.latencies[method].append(perf_counter() - start)
         return response
 
 
-async def run_load(database: str, servers: int, clients: int, seconds: float) -> Result:
+async def run_load(database: str, servers: int, clients: int, seconds: float, *, racing: bool = False) -> Result:
+    """With `racing`, the servers' threads are switched as often as can be."""
     async with open_service(Settings(db=database)) as service:
         secrets = [(await create_key(service, f"tenant-{n % 8}", list(Scope)))[1] for n in range(clients)]
     result = Result()
     async with AsyncExitStack() as stack:
-        processes = [stack.enter_context(server_process(database, env=_SETTINGS)) for _ in range(servers)]
+        start_server = partial(server_process, database, env=_SETTINGS, **{"program": _RACING} if racing else {})
+        processes = [stack.enter_context(start_server()) for _ in range(servers)]
         crowd = []
         for number, secret in enumerate(secrets):
             connections = (open_backend(Settings(server=process.address, api_key=secret)) for process in processes)
@@ -121,8 +129,9 @@ async def run_load(database: str, servers: int, clients: int, seconds: float) ->
                 await asyncio.sleep(seconds / _MEMORY_SAMPLES)
                 result.megabytes.append(max(psutil.Process(each.pid).memory_info().rss for each in processes) / 1e6)
         result.seconds = perf_counter() - start
-        for process in processes if result.errors else ():
-            print(process.log(), file=sys.stderr)
+        faults = [line for process in processes for line in process.log().splitlines() if '"level": "error"' in line]
+        result.causes += faults
+        result.errors.update("logged" for _ in faults)
     return result
 
 
@@ -149,6 +158,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--store", choices=list(SERVERS), help="only this one")
+    parser.add_argument("--racing", action="store_true", help="switch the servers' threads very often, to find races")
     arguments = parser.parse_args()
     memory = f"MB of the largest server, every {arguments.seconds / _MEMORY_SAMPLES:.3g} s"
     print(f"| Store, servers | Calls/s | p50 | p99 | p99 of reads | Errors | {memory} |\n{'|---' * 7}|", flush=True)
@@ -159,8 +169,11 @@ def main() -> None:
                 database = f"{stack.enter_context(tempfile.TemporaryDirectory())}/load.db"
             else:
                 database = stack.enter_context(postgres_server()).url()
-            result = asyncio.run(run_load(database, SERVERS[store], arguments.clients, arguments.seconds))
+            result = asyncio.run(
+                run_load(database, SERVERS[store], arguments.clients, arguments.seconds, racing=arguments.racing)
+            )
         print(row(store, result), flush=True)
+        print(*result.causes, sep="\n", end="\n" * bool(result.causes), file=sys.stderr)
         errors += result.errors.total()
     sys.exit(bool(errors))
 

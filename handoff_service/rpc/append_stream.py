@@ -7,6 +7,7 @@ import anyio
 from google.protobuf.message import DecodeError
 
 from handoff_service.core.errors import invalid
+from handoff_service.rpc.allocator import return_buffers
 from handoff_service.rpc.codec import decode
 from handoff_service.rpc.sizes import SizeCheck
 from handoff_service.usecases.common.service import Caller, Service
@@ -38,6 +39,7 @@ async def append_stream(service: Service, caller: Caller, chunks: AsyncIterator[
 
 def _decoded(data: bytearray) -> Append:
     """Empties `data`, so that no more than two copies are held at once."""
+    return_buffers(len(data))
     with memoryview(data) as view:
         message = AppendRequest.FromString(view)  # type: ignore[arg-type]
     data.clear()
