@@ -1,9 +1,10 @@
-"""Selection and speed beside the peers: `python -m benchmarks LOGS`."""
+"""Selection, speed and scaling: `python -m benchmarks LOGS`."""
 
 import argparse
 
-from benchmarks import speed
+from benchmarks import fit, speed
 from benchmarks.recall import __main__ as recall
+from benchmarks.scaling import __main__ as scaling
 
 
 def main() -> None:
@@ -12,8 +13,10 @@ def main() -> None:
     parser.add_argument("--probes", metavar="FILE", help="a JSON list of questions about these logs")
     options = parser.parse_args()
     logs = options.logs
-    speed.main([logs])  # first, while no cache has met these logs
+    fit.main([logs])  # first, while no cache has met these logs
+    speed.main([logs])
     recall.main([logs, *(["--probes", options.probes] if options.probes else [])])
+    scaling.main([logs])  # last, since it needs PostgreSQL
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
-"""Speed and memory, as ratios within one run: `python -m benchmarks.speed LOGS`. It uses the longest history there."""
+"""Reads and memory on the longest history: `python -m benchmarks.speed LOGS`. Also what the other timings share."""
 
 import argparse
-import gc
 import json
-import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -18,20 +16,16 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks.recall.cases import Message, load_cases, texts, tokens
-from benchmarks.recall.strategies import MODEL, handoff, litellm_compress
+from benchmarks.recall.strategies import MODEL
 from handoff_service.models.tokens import count_tokens
 from handoff_service.v1 import handoff_pb2, model_pb2, read_pb2, threads_pb2
 from handoff_service.v1.service_pb2_grpc import HandoffServiceStub
 from tests.support.service import server_process
 
-BUDGET = 16_000
 LONGER = 10
 ROUNDS = 9
 _CHUNK = 1 << 20
-_WARM_UP = Path(__file__).parents[1] / "examples" / "conversation.json"
 _THREAD_IDS = (f"speed-{number}" for number in count())
-
-Strategy = Callable[[list[Message], str, int], object]
 
 
 class Row(NamedTuple):
@@ -46,8 +40,8 @@ class Row(NamedTuple):
         ours, theirs = (
             f"{1000 * time:,.{2 if time < 0.01 else 0}f} ms" for time in (self.seconds, self.against_seconds)
         )
-        target = f"{self.most:g}{'' if ratio <= self.most else ', missed'}"
-        return f"| {self.what} | {ours} | {self.against} | {theirs} | {ratio:.2f} | {target} |"
+        target = f"{self.most:.3g}{'' if ratio <= self.most else ', missed'}"
+        return f"| {self.what} | {ours} | {self.against} | {theirs} | {ratio:.{3 if ratio < 0.1 else 2}f} | {target} |"
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -66,23 +60,6 @@ def langchain_approximate(history: list[Message], user_text: str, budget: int) -
 
     messages = [*history, {"role": "user", "content": user_text}]
     return trim_messages(messages, max_tokens=budget, strategy="last", token_counter="approximate")
-
-
-IN_PROCESS: Sequence[Strategy] = (partial(handoff, policy="recent"), langchain_approximate, handoff, litellm_compress)
-
-
-def _sample_in_process(history_json: str, user_text: str) -> list[float]:
-    """For a new process. Each library is loaded and used on another conversation first, and then meets this one."""
-    for strategy in IN_PROCESS:
-        strategy(json.loads(_WARM_UP.read_bytes()), "Go on.", 1_024)
-    gc.freeze()  # or one unlucky call pays for a collection of everything that the libraries imported
-    return [timed(partial(strategy, json.loads(history_json), user_text, BUDGET)) for strategy in IN_PROCESS]
-
-
-def in_process(history: list[Message], user_text: str, rounds: int) -> list[float]:
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        samples = [pool.apply(_sample_in_process, (json.dumps(history), user_text)) for _ in range(rounds)]
-    return [median(times) for times in zip(*samples, strict=True)]
 
 
 def store(stub: Any, data: bytes) -> str:
@@ -139,28 +116,15 @@ def repeated(history: list[Message], times: int) -> bytes:
     return f"[{','.join(copies)}]".encode()
 
 
-def served(channel: grpc.Channel, log: bytes, history: list[Message], user_text: str, compress: float) -> Iterator[Row]:
+def served(channel: grpc.Channel, history: list[Message]) -> Iterator[Row]:
     stub, health = HandoffServiceStub(channel), health_pb2_grpc.HealthStub(channel)
-    once, longer = repeated(history, 1), repeated(history, LONGER)
-    threads = [store(stub, once), store(stub, longer)]
-    prepares = [partial(prepare_after_append, stub, thread_id, user_text) for thread_id in threads]
-    first = [prepare() for prepare in prepares]
-    short, long = in_turns(3 * ROUNDS, *prepares)
-    yield Row("`PrepareHandoff` after an append", short, "`litellm.compress`", compress, 0.2)
-    yield Row("the same, thread not yet cached", first[0], "`litellm.compress`", compress, 1)
-    yield Row(f"the same, cached, {LONGER} times as long", long, "the shorter thread", short, 4)
-
+    logs = repeated(history, 1), repeated(history, LONGER)
     check = partial(timed, partial(health.Check, health_pb2.HealthCheckRequest()))
-    *reads, checked = in_turns(500, *(reader(stub, thread_id) for thread_id in threads), check)
+    *reads, checked = in_turns(500, *(reader(stub, store(stub, data)) for data in logs), check)
     yield Row("`ThreadRead` of one item", reads[0], "a health check", checked, 3)
     yield Row(f"the same, {LONGER} times as long", reads[1], "a health check", checked, 3)
-
-    imports = (partial(timed, partial(store, stub, data)) for data in (log, once, longer))
-    floors = (partial(timed, partial(parse_and_tokenise, data)) for data in (log, once))
-    of_log, of_once, of_longer, log_floor, once_floor = in_turns(ROUNDS, *imports, *floors)
-    yield Row(f"import of the file ({len(log) / 1e6:.1f} MB)", of_log, "parsing and tokenising it", log_floor, 5)
-    yield Row("import of its bare messages", of_once, "parsing and tokenising them", once_floor, 5)
-    yield Row(f"the same, {LONGER} times as long", of_longer, f"{LONGER} times the shorter", LONGER * of_once, 1.25)
+    once, longer = in_turns(3, *(partial(timed, partial(store, stub, data)) for data in logs))
+    yield Row(f"import, {LONGER} times as long", longer, f"{LONGER} times the shorter", LONGER * once, 1.25)
 
 
 def memory(address: str, pid: int, history: list[Message], user_text: str, threads: int) -> float:
@@ -177,7 +141,6 @@ def memory(address: str, pid: int, history: list[Message], user_text: str, threa
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("logs", type=Path, help="a folder of agent logs or message lists")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="new processes for the calls with no server")
     parser.add_argument("--threads", type=int, default=200, help="threads for the memory figure")
     arguments = parser.parse_args(argv)
     cases = load_cases(arguments.logs)
@@ -188,12 +151,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"{case.path.name}: {len(history):,} messages, {size:,} tokens\n")
     print("| what | time | against | time | ratio | at most |\n|---|---|---|---|---|---|")
 
-    recent, trim, relevant, compress = in_process(history, user_text, arguments.rounds)
-    print(Row("`hand_off`, `recent`", recent, "LangChain `trim_messages`, approximate", trim, 1))
-    print(Row("`hand_off`, `relevant`", relevant, "`litellm.compress`", compress, 1), flush=True)
     with tempfile.TemporaryDirectory() as folder:
         with server_process(f"{folder}/speed.db") as server, grpc.insecure_channel(server.address) as channel:
-            for row in served(channel, case.path.read_bytes(), history, user_text, compress):
+            for row in served(channel, history):
                 print(row, flush=True)
         with server_process(f"{folder}/memory.db") as server:
             megabytes = memory(server.address, server.pid, history, user_text, arguments.threads)
