@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 _Loader = Callable[[Any], Any]
+_SCALARS = (str, int, float)
 
 
 class RecordError(ValueError):
@@ -56,13 +57,11 @@ def is_record(cls: Any) -> bool:
 
 
 def dump(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, _SCALARS):
         return value
     cls: Any = type(value)
-    if is_record(cls):
-        defaults = field_defaults(cls)
-        pairs = ((name, getattr(value, name)) for name in field_types(cls))
-        return {name: dump(field) for name, field in pairs if name not in defaults or field != defaults[name]}
+    if (fields := _dumped_fields(cls)) is not None:
+        return {name: dump(field) for name, default in fields if (field := getattr(value, name)) != default}
     if isinstance(value, dict):
         return {key: dump(child) for key, child in value.items()}
     if isinstance(value, datetime):
@@ -70,6 +69,14 @@ def dump(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return [dump(child) for child in value]
+
+
+@cache
+def _dumped_fields(cls: type) -> list[tuple[str, Any]] | None:
+    """Each field's name and its default, or a stand-in that equals no value. None for a class that is no record."""
+    if not is_record(cls):
+        return None
+    return [(name, field_defaults(cls).get(name, dataclasses.MISSING)) for name in field_types(cls)]
 
 
 def load(cls: type[T], value: object) -> T:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from math import ceil
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from handoff_service.core.budget.attachments import attachment_tokens
@@ -104,7 +105,8 @@ class TokenCounter:
         """Our own count of a native thread that holds items of these sizes."""
         if self.worst_case:
             return ceil(sum(size.text_bytes for size in sizes) / 4)
-        return agent_overhead + self.estimate(sum(size.tokens + WRAPPER_TOKENS for size in sizes), 0).tokens
+        tokens = list(map(attrgetter("tokens"), sizes))
+        return agent_overhead + self.estimate(sum(tokens) + WRAPPER_TOKENS * len(tokens), 0).tokens
 
     def payload(self, payload: Mapping[str, Any]) -> Cost:
         """A rendered request, wrapping included. Bytes allow for a JSON writer that puts spaces after separators."""

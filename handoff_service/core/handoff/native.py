@@ -1,5 +1,6 @@
 """What a native thread has been given, so that a later handoff to it sends only the rest."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -92,7 +93,8 @@ class DeliveryTotals:
                 held.append(meta)
             else:
                 missed.add(meta.position)
-        return NativeHistory(held, unseen, ranges_of(metas, missed.__contains__) if missed else [])
+        through = bisect_right(metas, max(missed, default=0), key=lambda meta: meta.position)
+        return NativeHistory(held, unseen, ranges_of(metas[:through], missed.__contains__))
 
     def check_send(self, delivery: Delivery) -> None:
         """Refuse a send that would give this native thread anything twice."""

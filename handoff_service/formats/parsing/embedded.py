@@ -22,7 +22,7 @@ _FILE = re.compile(
     rf"((?:{_DIGIT}{{60,76}}+{_LINE_END}){{4,}}+(?:(?:{_DIGIT}{{4}})*+(?:{_DIGIT}{{2}}==|{_DIGIT}{{3}}=)?(?![\w ]))?"
     rf"|{_DIGIT}{{{SHORTEST_FILE_CHARS},}}+={{0,2}})"
 )
-_STRIDE = 11
+_STRIDE = 3
 _IN_FILE = bytes(re.fullmatch(rf"{_DIGIT}|[\r\n\\]", chr(code)) is not None for code in range(256))
 _SAMPLE_OF_FILE = b"\x01" * (4 * 61 // _STRIDE)  # the shortest is four lines of 60 digits
 _THINKING = re.compile(r"\s*<(think|thinking)>")
@@ -30,7 +30,7 @@ _THINKING = re.compile(r"\s*<(think|thinking)>")
 
 def without_files(output: str) -> tuple[str, tuple[Attachment, ...]]:
     """A tool's output with a name in the place of each image or PDF, and those files."""
-    sample = output[::_STRIDE].encode("ascii", "replace").translate(_IN_FILE)  # searching it all is ten times slower
+    sample = output[::_STRIDE].encode("ascii", "replace").translate(_IN_FILE)  # quicker than a search for each opening
     if _SAMPLE_OF_FILE not in sample or not any(map(output.__contains__, _OPENINGS)):
         return output, ()
     files: list[Attachment] = []

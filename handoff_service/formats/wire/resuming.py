@@ -12,7 +12,7 @@ from handoff_service.core.limits import MIB
 from handoff_service.formats.wire.common.messages import Messages
 
 _CAPACITY = 64 * MIB
-_MESSAGE_BYTES = 1_000
+_READER_BYTES, _MESSAGE_BYTES = 8_000, 1_000
 _KEY_MESSAGES = 3
 _LIST_HEADER = 5
 
@@ -25,10 +25,11 @@ class Reading(NamedTuple):
 
 
 class _Paused(NamedTuple):
-    """A reading, and a snapshot of the messages that it took in."""
+    """A reading, a snapshot of the messages that it took in, and about how many bytes both take in memory."""
 
     reading: Reading
     snapshot: bytes
+    weight: int
 
 
 class PausedReaders:
@@ -38,7 +39,7 @@ class PausedReaders:
     """
 
     def __init__(self) -> None:
-        self._paused: LRUCache[bytes, _Paused] = LRUCache(_CAPACITY, _weight)
+        self._paused: LRUCache[bytes, _Paused] = LRUCache(_CAPACITY, lambda paused: paused.weight)
         self._lock = Lock()
 
     def take(self, settings: object, records: Sequence[object]) -> tuple[Reading | None, Callable[[Messages], None]]:
@@ -53,8 +54,9 @@ class PausedReaders:
             return None, lambda _: None
 
         def leave(messages: Messages) -> None:
+            weight = _READER_BYTES + _MESSAGE_BYTES * len(records) + 3 * (len(key) + len(snapshot))
             with self._lock, suppress(ValueError):  # which a history that is larger than the whole cache raises
-                self._paused[key] = _Paused(Reading(messages, len(records)), snapshot)
+                self._paused[key] = _Paused(Reading(messages, len(records)), snapshot, weight)
 
         with self._lock:
             paused = self._paused.pop(key, None)
@@ -65,7 +67,3 @@ class PausedReaders:
 def _snapshot(values: Sequence[object]) -> bytes:
     """A header, then each value in turn. Unlike `==`, it tells 1 from True, and one order of keys from another."""
     return marshal.dumps(list(values), 2)  # later versions depend on which objects are shared
-
-
-def _weight(paused: _Paused) -> int:
-    return 3 * len(paused.snapshot) + _MESSAGE_BYTES * paused.reading.done

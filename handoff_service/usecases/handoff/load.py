@@ -138,5 +138,6 @@ def _native_size(
     overhead = AGENT_OVERHEAD.get(native.provider.agent, 0)
     counted = resolved.counter.native_thread(map(_SIZE, seen.held), overhead)
     if resolved.profile.media and not resolved.counter.worst_case:  # a flat price would make too much of old images
-        counted += resolved.counter.attachments(it for meta in seen.held for it in meta.attachments if it.has_content)
+        attached = filter(None, map(attrgetter("attachments"), seen.held))
+        counted += resolved.counter.attachments(it for files in attached for it in files if it.has_content)
     return NativeSize(counted=counted)
