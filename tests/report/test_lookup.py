@@ -3,11 +3,13 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from handoff_service.core.handoff.account import WHYS
 from handoff_service.rpc.codec import enum_names
+from handoff_service.store.record_types import DELIVERIES
 from handoff_service.v1.handoff_pb2 import Why
 from tests.support.needs import ROOT
 from tests.support.service import assistant, command, fails, running, user
@@ -75,6 +77,14 @@ async def test_a_delta_tells_what_its_target_held_from_what_it_was_never_given(a
     assert each(found["not_considered"], "reason") == expected
     assert each(found["omitted"], "reason") == {41: "too_large", 43: "too_large"}
 
+    async with api.service.store.write() as tx:  # as the first release recorded them
+        key = (await tx.threads.lock("default", thread)).key
+        records = await tx.records.all(DELIVERIES, key, "b")
+        await tx.records.put(DELIVERIES, key, *(replace(it, account=None, selected=it.sent_whole) for it in records))
+    found = await look_up(api, found)
+    assert each(found["not_considered"], "reason") == expected
+    assert each(found["omitted"], "reason") == {41: "unspecified", 43: "unspecified"}
+
 
 async def test_items_that_were_erased_or_rolled_back_since_are_still_accounted_for(api):
     thread = await api.thread(*chatter(21))
@@ -126,6 +136,14 @@ async def test_a_record_of_the_first_release_lists_with_what_it_has(tmp_path):
     assert (found["handoff_id"], found["state"]) == (record["handoff_id"], "DELIVERY_STATE_DELIVERED")
     assert each(found["selected"], "why") == dict.fromkeys(record["selected"], "unspecified")
     assert found["provider_thread_id"] == "b" and "budget" not in found
+
+
+async def test_pruned_items_are_accounted_for(tmp_path):
+    async with running(shutil.copy(ROOT / "tests/store/releases/0.1.0/handoff.db", tmp_path)) as api:
+        found = await look_up(api, await api.prepare("long", token_cap=1024))
+    assert each(found["not_considered"], "reason")[2] == "pruned"
+    groups = found["selected"] + found["omitted"] + found["not_considered"]
+    assert sorted([*each(groups, "why"), *found["also_sent"]]) == list(range(1, found["last_position"] + 1))
 
 
 def test_stored_marks_keep_their_meaning():

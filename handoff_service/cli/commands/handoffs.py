@@ -14,7 +14,13 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.thread.projection import span
 from handoff_service.rpc.backend import Backend, open_backend
-from handoff_service.v1.handoff_pb2 import GetHandoffRequest, HandoffRecord, ListHandoffsRequest
+from handoff_service.v1.handoff_pb2 import (
+    GetHandoffRequest,
+    GetHandoffResponse,
+    HandoffRecord,
+    ListHandoffsRequest,
+    ListHandoffsResponse,
+)
 
 _MOST_SPANS = 6
 _NONE_YET = "this thread has no handoffs: `handoff prepare` makes one"
@@ -72,16 +78,16 @@ async def _show(arguments: argparse.Namespace, settings: Settings) -> None:
 
 
 async def _find(backend: Backend, thread_id: str, handoff_id: str | None) -> HandoffRecord:
-    found: Sequence[HandoffRecord]
     if handoff_id:
-        found = [
-            (await backend.call("GetHandoff", GetHandoffRequest(thread_id=thread_id, handoff_id=handoff_id))).handoff
-        ]
-    else:
-        found = (await backend.call("ListHandoffs", ListHandoffsRequest(thread_id=thread_id, page_size=1))).handoffs
-    if not found:
+        asked = GetHandoffRequest(thread_id=thread_id, handoff_id=handoff_id)
+        found: GetHandoffResponse = await backend.call("GetHandoff", asked)
+        return found.handoff
+    page: ListHandoffsResponse = await backend.call(
+        "ListHandoffs", ListHandoffsRequest(thread_id=thread_id, page_size=1)
+    )
+    if not page.handoffs:
         raise HandoffError(Reason.HANDOFF_NOT_FOUND, _NONE_YET)
-    return found[0]
+    return page.handoffs[0]
 
 
 def _row(it: HandoffRecord) -> tuple[str, ...]:

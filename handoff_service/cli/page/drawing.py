@@ -31,7 +31,7 @@ def window_bar(budget: Budget) -> list[Segment]:
         ("unused", "Budget unused", unused),
         ("turn", "New message", budget.user_text_tokens),
         ("files", "Attachments", budget.attachment_tokens),
-        ("free", "Over the cap", free),
+        ("free", "Free", free),
         ("reserve", "Reserve", budget.reserve),
     ]
     sizes = [tokens and max(tokens, budget.window * _THINNEST) for _, _, tokens in terms]
