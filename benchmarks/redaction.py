@@ -10,12 +10,13 @@ from typing import Any
 import grpc
 
 from benchmarks.recall.cases import Message, load_cases, texts
-from benchmarks.speed import MODEL, in_turns, repeated, store, timed
+from benchmarks.speed import in_turns, repeated, store, timed
 from handoff_service.v1 import context_pb2, handoff_pb2, model_pb2, threads_pb2
 from handoff_service.v1.service_pb2_grpc import HandoffServiceStub
 from tests.support.secrets import made_up_secrets
 from tests.support.service import handoff_command, server_process
 
+MODEL = "gpt-5.5"
 _REQUESTS = {"PrepareHandoff": handoff_pb2.PrepareHandoffRequest, "PrepareContext": context_pb2.PrepareContextRequest}
 
 

@@ -104,7 +104,7 @@ def fit(
     safe = redacted(RedactedHistory(items, "", target.tools), scanner_of(redact), spill)
     items, target = safe.items, replace(target, tools=safe.tools)
     options = ContextOptions(ContextSettings().trigger_share, context_window or 0, None, max_output_tokens or 0)
-    key = history_key(items, model, to, template, tokenizer, options, target.tools, read_tools, omit_attachments)
+    key = history_key(items, model, to, template, str(tokenizer), options, target.tools, read_tools, omit_attachments)
     measured = recall(key, items)
     counts = RememberedCounts(measured.counts)
     target = replace(target, counter=counts.counter(target.profile))

@@ -82,7 +82,8 @@ async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim
         return True  # an earlier import took it so, and its items may have been pruned or erased since
     if claim.preface and not is_same_text(claim.preface, system_prompt(map(hide, await _prompts(tx, row)))):
         return False  # a target with no system role has the prompt above the note; other words there quote it
-    if (named := _LAUNCH_FILE.fullmatch(claim.file)) and await tx.records.get(DELIVERIES, row.key, named[1]):
+    named = _LAUNCH_FILE.fullmatch(claim.file)
+    if named and await tx.records.get(DELIVERIES, row.key, named[1]):
         return True
     if claim.notes and not (claim.items or claim.results):
         return await _carried_notes(tx, row, claim.notes)
