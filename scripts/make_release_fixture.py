@@ -15,7 +15,7 @@ from typing import Any
 
 from handoff_service.config.knowledge import KnowledgeSettings
 from handoff_service.config.summaries import SummarySettings
-from handoff_service.store.records import RECORD_TYPES
+from handoff_service.store.record_types import RECORD_TYPES
 from handoff_service.usecases.common.access import create_key
 from handoff_service.usecases.common.service import Scope
 from handoff_service.usecases.threads.backup import back_up
@@ -55,6 +55,16 @@ async def _handoffs(api: Any) -> None:
     await api.RollBack(thread_id="shop", position=4)
 
 
+async def _files(api: Any) -> None:
+    """An attachment's bytes, a message as its provider spelt it, and an erased item."""
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"}}
+    marked = {"type": "text", "text": "Match this.", "cache_control": {"type": "ephemeral"}}
+    messages = [{"role": "user", "content": [image, marked]}, {"role": "assistant", "content": "Erase this."}]
+    await api.CreateThread(thread_id="files")
+    await api.Append(thread_id="files", messages_json=json.dumps(messages))
+    await api.EraseItem(thread_id="files", item_id="#2")
+
+
 async def _contexts(api: Any, model: Any) -> None:
     """Summaries, pruned items, a cut, a calibration, a checkpoint, and what a failed compaction keeps."""
     await api.thread(*turns(12), thread_id="long")
@@ -78,6 +88,7 @@ async def _fill(db: Path, folder: Path) -> None:
         summaries = SummarySettings(utility=model.endpoint(), background=False, keep_recent_tokens=0)
         async with running(db, summaries=summaries, knowledge=KnowledgeSettings(curate_every=0)) as api:
             await _handoffs(api)
+            await _files(api)
             await api.import_log((_TESTS / "importers" / "samples" / "claude-code.jsonl").read_bytes())
             await api.AddEntry(project="shop", title="Money", text="Prices are in cents.", shared=True)
             model.script = [json.dumps({"entries": []})]
