@@ -14,7 +14,7 @@ from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import Limits
 from handoff_service.rpc import dispatch
 from handoff_service.rpc.dispatch import METHODS, Method
-from handoff_service.rpc.metrics import Recorder
+from handoff_service.rpc.metrics import MetricsRecorder
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sizes import SizeCheck, check_size
 from handoff_service.rpc.status import to_status
@@ -42,7 +42,9 @@ _LEVELS: dict[str, int] = {
 }
 
 
-def handlers(service: Service, metrics: Recorder | None, describe: Describe | None) -> list[grpc.GenericRpcHandler]:
+def handlers(
+    service: Service, metrics: MetricsRecorder | None, describe: Describe | None
+) -> list[grpc.GenericRpcHandler]:
     return [
         grpc.method_handlers_generic_handler(
             described.full_name,
@@ -52,7 +54,7 @@ def handlers(service: Service, metrics: Recorder | None, describe: Describe | No
     ]
 
 
-def _handler(service: Service, metrics: Recorder | None, describe: Describe | None, method: Method) -> Any:
+def _handler(service: Service, metrics: MetricsRecorder | None, describe: Describe | None, method: Method) -> Any:
     """Requests arrive as bytes, so that none is parsed for a caller without a key."""
 
     async def unary(caller: Caller, request: Any, context: Any) -> Message:

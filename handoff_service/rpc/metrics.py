@@ -66,7 +66,7 @@ class Metrics:
             server.server_close()
 
     def record(self, event: str, label: str, *values: Any) -> None:
-        """Take in an event from a `Recorder`."""
+        """Take in an event from a `MetricsRecorder`."""
         if event == "ended":
             self._seconds.labels(label, values[0]).observe(values[1])
         elif event == "viewed":
@@ -78,7 +78,7 @@ class Metrics:
             self._reads.labels(label).inc()
 
 
-class Recorder:
+class MetricsRecorder:
     """Turns calls into short events for `Metrics.record`, which may run in another process."""
 
     def __init__(self, record: Callable[..., None]) -> None:

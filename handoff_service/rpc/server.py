@@ -15,7 +15,7 @@ from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.allocator import return_large_blocks
 from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
-from handoff_service.rpc.metrics import Metrics, Recorder
+from handoff_service.rpc.metrics import Metrics, MetricsRecorder
 from handoff_service.rpc.routes import SERVICES
 from handoff_service.rpc.sizes import largest_request
 from handoff_service.rpc.sockets import bind
@@ -38,11 +38,11 @@ async def serving(service: Service, to_parent: Callable[..., None] | None = None
     async with AsyncExitStack() as stack:
         recorder = None
         if settings.metrics.listen and to_parent:
-            recorder = Recorder(to_parent)
+            recorder = MetricsRecorder(to_parent)
         elif settings.metrics.listen:
             metrics = Metrics(lambda: health.store_works)
             stack.enter_context(metrics.exposed(metrics_address(settings)))
-            recorder = Recorder(metrics.record)
+            recorder = MetricsRecorder(metrics.record)
         describe = start_tracing()
         options = [
             ("grpc.so_reuseport", int(bool(to_parent))),  # on by default, when a second server would share the port

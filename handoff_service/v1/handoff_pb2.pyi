@@ -295,7 +295,7 @@ class _OmissionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Omissi
     OMISSION_REASON_TOO_LARGE: _OmissionReason.ValueType  # 3
     """It would not fit in the budget even alone."""
     OMISSION_REASON_SUMMARISED: _OmissionReason.ValueType  # 4
-    """A summary that was sent retells it."""
+    """A summary that was sent covers it."""
     OMISSION_REASON_NO_ROOM: _OmissionReason.ValueType  # 5
     """The budget went to items that the policy ranked higher."""
     OMISSION_REASON_CHANGED: _OmissionReason.ValueType  # 6
@@ -320,7 +320,7 @@ OMISSION_REASON_SUPERSEDED: OmissionReason.ValueType  # 2
 OMISSION_REASON_TOO_LARGE: OmissionReason.ValueType  # 3
 """It would not fit in the budget even alone."""
 OMISSION_REASON_SUMMARISED: OmissionReason.ValueType  # 4
-"""A summary that was sent retells it."""
+"""A summary that was sent covers it."""
 OMISSION_REASON_NO_ROOM: OmissionReason.ValueType  # 5
 """The budget went to items that the policy ranked higher."""
 OMISSION_REASON_CHANGED: OmissionReason.ValueType  # 6

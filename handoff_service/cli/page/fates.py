@@ -42,7 +42,7 @@ _REASONS = {
 _PARTS = {"previewed": "A labelled part was sent.", "pointed": "A line in the record of the work names it."}
 
 
-class Fate(NamedTuple):
+class FateGroup(NamedTuple):
     """Items that a handoff treated alike, with a short `label` for the reason and an `explanation` of it."""
 
     treatment: str
@@ -57,22 +57,24 @@ class Fate(NamedTuple):
         return TREATMENTS.get(self.treatment, "Not considered")
 
 
-def fates_of(handoff: HandoffRecord) -> list[Fate]:
+def fates_of(handoff: HandoffRecord) -> list[FateGroup]:
     """Those that were sent come first, and within a treatment the largest group."""
     order = [*TREATMENTS, APART]
     return sorted(_fates(handoff), key=lambda fate: (order.index(fate.treatment), -fate.item_count))
 
 
-def _fates(handoff: HandoffRecord) -> Iterator[Fate]:
+def _fates(handoff: HandoffRecord) -> Iterator[FateGroup]:
     if apart := handoff.also_sent:
         explanation = "The system prompt and the new turn are never cut, and are outside the budget for history."
-        yield Fate("whole", "prompt or new turn", explanation, len(apart), apart, [0] * len(apart))
+        yield FateGroup("whole", "prompt or new turn", explanation, len(apart), apart, [0] * len(apart))
     yield from (_fate(it, words(it, "treatment").replace(" ", "-")) for it in (*handoff.selected, *handoff.omitted))
     yield from (_fate(group, APART) for group in handoff.not_considered)
 
 
-def _fate(group: ItemGroup, treatment: str) -> Fate:
+def _fate(group: ItemGroup, treatment: str) -> FateGroup:
     why, reason = words(group, "why"), words(group, "reason")
     sentences = (_REASONS.get(reason), _PARTS.get(treatment), _WHYS.get(why))
     label = f"{reason} ({why})" if reason and why else reason or why or "reason not recorded"
-    return Fate(treatment, label, " ".join(filter(None, sentences)), group.item_count, group.positions, group.tokens)
+    return FateGroup(
+        treatment, label, " ".join(filter(None, sentences)), group.item_count, group.positions, group.tokens
+    )

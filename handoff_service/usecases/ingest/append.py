@@ -58,7 +58,7 @@ class Appended:
 
 
 @dataclass
-class _Batch:
+class _PackedAppend:
     """One append's content, read and packed before its transaction begins.
 
     `results` are the tool results that came without their calls, by index in `items`.
@@ -75,7 +75,7 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
     limits = service.settings.limits
     with ImportProgress() as progress:
 
-        async def read(unnester: Unnester) -> _Batch:
+        async def read(unnester: Unnester) -> _PackedAppend:
             return await anyio.to_thread.run_sync(
                 _read_batch, request, limits, progress, unnester, StoringFilter(service)
             )
@@ -107,14 +107,14 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
 
 def _read_batch(
     request: Append, limits: Limits, progress: ImportProgress, unnester: Unnester, hide: StoringFilter
-) -> _Batch:
+) -> _PackedAppend:
     lists = (request.provider_threads, request.runs, request.attempts, request.turns, request.items)
     count = sum(map(len, lists))
     limits.check("batch_records", count, "the number of records in the batch")
     for item_id, times in Counter(item.item_id for item in request.items if item.item_id).items():
         if times > 1 or item_id.startswith("#"):
             raise invalid(f"item_id {item_id!r} must be unique in its batch, and not start with '#'", item_id=item_id)
-    batch = _Batch(IdempotencyRecord(request), turns=list(request.turns))
+    batch = _PackedAppend(IdempotencyRecord(request), turns=list(request.turns))
     items = list(request.items)
     for log in _logs(request, limits):
         events, reply = list(log.events), new_id("")
@@ -145,7 +145,7 @@ def _logs(request: Append, limits: Limits) -> Iterable[Log]:
         yield read_response(parse_json(request.response_json, "response_json"), limits)
 
 
-async def _close_open_calls(writer: ThreadWriter, batch: _Batch, limits: Limits) -> None:
+async def _close_open_calls(writer: ThreadWriter, batch: _PackedAppend, limits: Limits) -> None:
     """Turn each result whose call is stored and open into an update of that item."""
     if not batch.results:
         return
@@ -167,7 +167,7 @@ def _answered_by(result: Item, waiting: Sequence[Item]) -> Item | None:
     return next((item for item, call in calls if call.name == result.call.name), None)
 
 
-async def _store_items(writer: ThreadWriter, batch: _Batch, request: Append) -> tuple[ItemRef, ...]:
+async def _store_items(writer: ThreadWriter, batch: _PackedAppend, request: Append) -> tuple[ItemRef, ...]:
     known = await writer.tx.items.rows_by_id(writer.row.key, [item.item_id for item in batch.items])
     changed = []
     for index, item in enumerate(batch.items):
