@@ -7,6 +7,7 @@ import pytest
 from handoff_service import hand_off
 from handoff_service.core.handoff.unnest import launch_prompt
 from tests.agents.test_unnest import NEW, SHORT, answered, said, text_handoff, used
+from tests.support.media import recorded
 from tests.support.service import assistant, command, user
 
 
@@ -102,3 +103,25 @@ async def test_a_delta_keeps_its_marker_or_says_that_it_changed(api):
     assert changed.startswith("¶ ") and "a line below that starts with § is quoted text" in changed
     kept = await delta(assistant("Read."))
     assert kept.startswith("¶ ") and "changed" not in kept
+
+
+@pytest.mark.parametrize("target", [{}, {"model": "gemma-3-27b-it"}], ids=["system role", "no system role"])
+@pytest.mark.parametrize("way", ["import", "append"])
+async def test_a_handoff_that_comes_back_doubles_neither_the_prompt_nor_the_stored_request(api, way, target):
+    history = [("system", "Be brief."), ("user", "Hi"), ("system", "Later."), ("assistant", "Hello."), ("user", "Go.")]
+    thread = await recorded(api, [said(*pair) for pair in history])
+    sent = (await api.prepare(thread, target))["payload"]["messages"]
+    later = [("assistant", "Gone."), ("user", "Go."), ("assistant", "Again.")]
+    if way == "append":
+        await api.Append(thread_id=thread, messages_json=json.dumps(sent + [said(*pair) for pair in later]))
+    for count in range(len(later) + 1) if way == "import" else ():
+        assert (await api.import_log(sent + [said(*pair) for pair in later[:count]]))["thread_id"] == thread
+    assert await said_in(api, thread) == history + later
+
+
+async def test_a_prompt_and_a_request_that_the_thread_lacks_are_kept(api):
+    thread = await api.thread(user("Hi"), assistant("Hello."))
+    sent = (await api.prepare(thread, user_text="Go.", system="Be brief."))["payload"]["messages"]
+    await api.Append(thread_id=thread, items=[user("Go."), assistant("Gone.")])
+    await api.import_log([*sent, said("assistant", "Also gone.")])
+    assert (await api.texts(thread))[4:] == ["Be brief.", "Go.", "Also gone."]

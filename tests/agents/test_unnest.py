@@ -71,11 +71,7 @@ async def test_a_handoff_in_a_history_continues_its_thread(api, target):
                 assert bool(handoff["omitted"]) == ("gaps" in name), case
                 imported = await api.import_log(answered(handoff["payload"], "Priced."))
                 assert imported["thread_id"] == thread, case
-                # A target without a system role has the prompt as user text before the note, and that text is kept.
-                folded = "system" in name and (
-                    target["format"] == "text" or target.get("template") in ("gemma", "strict")
-                )
-                assert await api.texts(thread) == [*before, *before[:folded], *new, "Priced."], case
+                assert await api.texts(thread) == [*before, *new, "Priced."], case
 
 
 @pytest.mark.parametrize("format", FORMATS)

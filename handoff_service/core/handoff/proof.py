@@ -1,6 +1,7 @@
 """Proving that what looks like a handoff in a log is one of ours: the items that it shows equal the stored ones."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ _WRAPPING_CHARS = 300
 """What a format may add to a tool's result, such as a word for an error or an attachment's name."""
 
 _EXCERPT_CHARS = 60
+_ATTACHMENTS = re.compile(r"^\[(?:[Aa]ttachment|Attached:)", re.MULTILINE)
 
 
 class ShownItem(NamedTuple):
@@ -28,11 +30,12 @@ class ShownItem(NamedTuple):
 class HandoffClaim:
     """Text in a log that claims to be a handoff of `thread_id`, with all that can be checked about it.
 
-    `opens_log` says that nothing was said before it, and `preface` is any text above its note. It speaks for positions
-    `first` to `last`. It shows `items` under labels, `results` as native tool pairs, and the project's `notes`.
+    `opens_log` says that nothing was said before it but the system messages in `prompts`, and `preface` is any text
+    above its note. It speaks for positions `first` to `last`. It shows `items` under labels, `results` as native tool
+    pairs, and the project's `notes`, and ends on the new `turn`.
 
     A launch prompt shows nothing itself, and names a `file`. Its `excerpts` are the first lines, by position, of the
-    messages that the agent then read there. `next_id` is the id that an import gives the first item after it.
+    messages that the agent then read there. `next_ids` are those that an import gives the first two items after it.
     """
 
     thread_id: str
@@ -45,7 +48,17 @@ class HandoffClaim:
     notes: str = ""
     file: str = ""
     excerpts: dict[int, str] = field(default_factory=dict)
-    next_id: str = ""
+    prompts: Sequence[str] = ()
+    turn: str = ""
+    next_ids: list[str] = field(default_factory=list)
+
+
+class Repeats(NamedTuple):
+    """What a proven handoff repeats beside its history: its thread's system `prompt`, or a stored request as `turn`."""
+
+    thread_id: str = ""
+    prompt: bool = False
+    turn: bool = False
 
 
 def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], calls: Iterable[Item]) -> bool:
@@ -73,6 +86,20 @@ def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], c
     if unknown > outputs.count(erasure.MARKER):  # an erased call's result was sent as it was then
         return False
     return proofs > 0 or (bool(claim.results) and any(outputs))
+
+
+def is_same_request(turn: str, stored: Item) -> bool:
+    """Whether a handoff's new turn is the `stored` item, whose attachments it may name or quote at its end."""
+    said = _ATTACHMENTS.split(turn, 1)[0] if stored.attachments else turn
+    return stored.kind is Kind.USER_MESSAGE and is_same_text(said, stored.text)
+
+
+def is_made_of(prompt: str, stored: Iterable[Item]) -> bool:
+    """Whether a system prompt is some of the `stored` system messages, in their order, and nothing else."""
+    rests = {_plain(prompt)}
+    for text in (_plain(item.text) for item in stored):
+        rests |= {rest.removeprefix(text).lstrip() for rest in rests}
+    return "" in rests
 
 
 def is_same_text(shown: str, stored: str) -> bool:

@@ -6,13 +6,13 @@ agree with their message's role are unpacked, and the rest stays that message's 
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from handoff_service.core.handoff.proof import HandoffClaim, ShownItem
+from handoff_service.core.handoff.proof import HandoffClaim, Repeats, ShownItem
 from handoff_service.core.handoff.returned import CARRIER, with_returned
 from handoff_service.core.request.layout import ELISION, END_OF_HISTORY, MARKERS, PART_LABELS
 from handoff_service.core.request.note import CARRY_ON, NO_ITEMS, OPENING
@@ -70,17 +70,20 @@ def launch_prompt(thread_id: str, path: str, user_text: str, advice: str = "") -
 class Unnester:
     """Turns a handoff's messages back into the items that they showed, and passes other items through.
 
-    `claims` collects what looked like a handoff, and `is_proven` takes an index into it. `continues` names the thread
-    whose proven handoff opens the history.
+    `claims` collects what looked like a handoff, and `is_proven` and `repeats` go by index into it. `continues` names
+    the thread whose proven handoff opens the history.
     """
 
-    def __init__(self, is_proven: Callable[[int], bool] = lambda index: False) -> None:
+    def __init__(
+        self, is_proven: Callable[[int], bool] = lambda index: False, repeats: Mapping[int, Repeats] | None = None
+    ) -> None:
         self.claims: list[HandoffClaim] = []
         self.continues = ""
-        self._is_proven = is_proven
+        self._is_proven, self._repeats = is_proven, repeats or {}
+        self._prompts: list[str] = []
         self._files: dict[str, HandoffClaim] = {}
         self._candidate: _Candidate | None = None
-        self._has_begun = self._has_unpacked = False
+        self._has_begun = self._has_unpacked = self._awaits_turn = False
 
     def all(self, items: Iterable[Item]) -> Iterator[Found]:
         for item in items:
@@ -93,14 +96,19 @@ class Unnester:
         yield from self._settle()
 
     def _outside(self, item: Item) -> Iterator[Found]:
-        opens = not self._has_begun
-        if opens and item.kind is not Kind.SYSTEM_MESSAGE and item.kind not in PRIVATE_KINDS:
+        opens, is_turn, self._awaits_turn = not self._has_begun, self._awaits_turn, False
+        if opens and item.kind is Kind.SYSTEM_MESSAGE:
+            self._prompts.append(item.text)
+            repeats = self._repeats.get(0, Repeats())
+            yield Found(item, repeats.thread_id if repeats.prompt else "")
+            return
+        if opens and item.kind not in PRIVATE_KINDS:
             self._has_begun = True
         if item.kind is Kind.USER_MESSAGE:
             if OPENING in item.text and (note := _NOTE.search(item.text)):
                 self._candidate = _Candidate(item, note, opens)
             elif not (self._has_unpacked and item.text.strip() == CARRY_ON):
-                yield Found(item)
+                yield self._turn(item) if is_turn else Found(item)
             return
         arguments = item.call.arguments if self._files and item.call and item.kind is not Kind.FILE_CHANGE else ""
         name = next((name for name in self._files if name in arguments), "") if arguments else ""
@@ -114,12 +122,19 @@ class Unnester:
         else:  # the command did more than read the file
             yield Found(replace(item, output=_without_handoff(item.output)))
 
+    def _turn(self, item: Item) -> Found:
+        """The message on which the latest proven handoff ends."""
+        self.claims[-1].turn = item.text
+        repeats = self._repeats.get(len(self.claims) - 1, Repeats())
+        return Found(item, repeats.thread_id if repeats.turn else "")
+
     def _settle(self) -> Iterator[Found]:
         candidate, self._candidate = self._candidate, None
         if candidate is None:
             return
         claim = candidate.claim
         if candidate.is_handoff:
+            claim.prompts = self._prompts if claim.opens_log else ()
             self.claims.append(claim)
         if candidate.is_handoff and self._is_proven(len(self.claims) - 1):
             self._has_unpacked = True
@@ -127,6 +142,8 @@ class Unnester:
             if claim.file:
                 self._files[claim.file] = claim
             yield from candidate.as_echoes()
+            yield from map(self._turn, candidate.new_turn)
+            self._awaits_turn = candidate.ended and not candidate.new_turn
         elif candidate.is_handoff and candidate.can_unpack_by_role:
             self._has_unpacked = True
             yield from map(Found, candidate.by_role())
@@ -148,7 +165,7 @@ class _Candidate:
         self.ended = self._ends_on_result = False
         self._marker, self._expected = note["marker"], int(note["selected"] or 0)
         self._read: list[tuple[Item, list[_LabelledText]]] = []
-        self._new_turn: list[Item] = []
+        self.new_turn: list[Item] = []
         if note[0].endswith("\r"):
             rest = rest.replace("\r\n", "\n")
         in_code_block = len(_FENCE.findall(preface)) % 2 == 1
@@ -187,11 +204,11 @@ class _Candidate:
         return True
 
     def as_echoes(self) -> Iterator[Found]:
-        yield from map(Found, self._preface())
+        """A proven handoff's preface is its thread's system prompt, for a target that has no such role."""
+        yield from (Found(item, self.claim.thread_id) for item in self._preface())
         for message, parts in self._read:
             shown = [message] if message.call else [part.item for part in parts if part.item]
             yield from (Found(item, self.claim.thread_id) for item in shown)
-        yield from map(Found, self._new_turn)
 
     def by_role(self) -> Iterator[Item]:
         items = self._preface()
@@ -204,11 +221,11 @@ class _Candidate:
                     items.append(Item(message.kind, "\n\n".join(part.text for part in run)))
         holders = (message for message in self.taken if not message.call and not self._carries(message))
         yield from with_returned(items, (it for message in holders for it in message.attachments))
-        yield from self._new_turn
+        yield from self.new_turn
 
     def _carries(self, message: Item) -> bool:
         """Whether the message's attachments go with the new turn, which it holds too."""
-        return message is self.taken[-1] and bool(self._new_turn)
+        return message is self.taken[-1] and bool(self.new_turn)
 
     def _preface(self) -> list[Item]:
         return [Item(Kind.USER_MESSAGE, self.claim.preface)] if self.claim.preface else []
@@ -233,7 +250,7 @@ class _Candidate:
         self.ended = bool(ended)
         rest = rest.lstrip("\r\n")
         if ended and (rest.strip() not in ("", CARRY_ON) or item.attachments):
-            self._new_turn.append(Item(item.kind, rest, attachments=item.attachments))
+            self.new_turn.append(Item(item.kind, rest, attachments=item.attachments))
 
     def _shown(self, block: str) -> Item | None:
         line, _, body = block.partition("\n")

@@ -7,12 +7,11 @@ from typing import TypeVar
 
 import anyio
 
-from handoff_service.core.handoff.proof import HandoffClaim, is_same_text, shows_stored_items
+from handoff_service.core.handoff.proof import HandoffClaim, Repeats, is_made_of, is_same_request, shows_stored_items
 from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.knowledge.block import notes_hash
 from handoff_service.core.request.layout import ExtraBlock
-from handoff_service.core.thread.items import Item, Kind
-from handoff_service.core.thread.projection import system_prompt
+from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.redaction.redactor import Redactor
 from handoff_service.redaction.scanner import KnownSecrets
 from handoff_service.store import Tx
@@ -26,6 +25,7 @@ T = TypeVar("T")
 _LAUNCH_FILE = re.compile(r"handoff-(h[0-9a-f]+)\b.*")
 _PART_OF_STAND_IN = re.compile(r"\[RED|[0-9a-f]{3}\]")  # a preview may cut one
 _MOST_PROMPTS = 100
+_SAID = [kind for kind in Kind if kind not in PRIVATE_KINDS and kind is not Kind.SYSTEM_MESSAGE]
 
 
 async def read_with_proof(
@@ -37,7 +37,7 @@ async def read_with_proof(
     """`read` a history, with only those handoffs as echoes that are proven and are of the thread that it goes to.
 
     `destination` is that thread's id, or finds it. The first reading takes every claim on trust, so a history
-    is read again only if one then fails.
+    is read again only if one then fails, or turns out to repeat more of its thread than the history.
     """
     refused: set[int] = set()
     while True:
@@ -54,6 +54,9 @@ async def read_with_proof(
                 for index, claim in trusted.items()
                 if not (row and claim.thread_id == thread_id and await _is_proven(service, tx, caller, row, claim))
             }
+            repeats = {n: await _repeats(tx, row, it) for n, it in trusted.items()} if row and not failed else {}
+        if any(it.prompt or it.turn for it in repeats.values()):
+            return await read(Unnester(lambda index: index not in refused, repeats))
         if not failed:
             return result
         refused.update(failed)
@@ -78,9 +81,9 @@ async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim
     def hide(item: Item) -> Item:
         return redactor.item(item) if redactor else item
 
-    if claim.next_id and await tx.items.rows_by_id(row.key, [claim.next_id]):
+    if claim.next_ids and await tx.items.rows_by_id(row.key, claim.next_ids):
         return True  # an earlier import took it so, and its items may have been pruned or erased since
-    if claim.preface and not is_same_text(claim.preface, system_prompt(map(hide, await _prompts(tx, row)))):
+    if claim.preface and not is_made_of(claim.preface, map(hide, await _prompts(tx, row))):
         return False  # a target with no system role has the prompt above the note; other words there quote it
     named = _LAUNCH_FILE.fullmatch(claim.file)
     if named and await tx.records.get(DELIVERIES, row.key, named[1]):
@@ -103,9 +106,24 @@ async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim
     return await anyio.to_thread.run_sync(compare)
 
 
+async def _repeats(tx: Tx, row: ThreadRow, claim: HandoffClaim) -> Repeats:
+    prompt = bool(claim.prompts) and is_made_of("\n".join(claim.prompts), await _prompts(tx, row))
+    return Repeats(claim.thread_id, prompt, bool(claim.turn and claim.last) and await _is_stored_turn(tx, row, claim))
+
+
+async def _is_stored_turn(tx: Tx, row: ThreadRow, claim: HandoffClaim) -> bool:
+    """Whether the new turn is the request on which the thread ends, or ended when this log was first imported."""
+    if known := await tx.items.rows_by_id(row.key, claim.next_ids):
+        return claim.next_ids[0] not in known
+    later = await tx.items.page(row.key, claim.last, 2, _SAID)
+    loaded = await tx.items.load(row.key, [later[0].position]) if len(later) == 1 else {}
+    return any(is_same_request(claim.turn, item) for item in loaded.values())
+
+
 async def _prompts(tx: Tx, row: ThreadRow) -> list[Item]:
     item_rows = await tx.items.page(row.key, 0, _MOST_PROMPTS, [Kind.SYSTEM_MESSAGE])
-    return list((await tx.items.load(row.key, [item_row.position for item_row in item_rows])).values())
+    loaded = await tx.items.load(row.key, [item_row.position for item_row in item_rows])
+    return [loaded[position] for position in sorted(loaded)]
 
 
 async def _carried_notes(tx: Tx, row: ThreadRow, notes: str) -> bool:

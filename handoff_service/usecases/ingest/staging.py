@@ -160,8 +160,8 @@ def stage_log(
         row = packed(item, limits)._replace(item_id=staged.tip_id, provider_thread_id=provider_id)
         content.update(row.fingerprint.encode())
         spool.add_item(row, echo_of)
-        if unnester.claims and not (echo_of or unnester.claims[-1].next_id):
-            unnester.claims[-1].next_id = staged.tip_id
+        if unnester.claims and not echo_of and len(next_ids := unnester.claims[-1].next_ids) < 2:
+            next_ids.append(staged.tip_id)
         if item.kind is Kind.USER_MESSAGE and not staged.opening_id:
             staged.opening_id, staged.first_words = staged.tip_id, one_line(item.text, TITLE_CHARS)
     staged.content, staged.continues = content.hexdigest(), unnester.continues
