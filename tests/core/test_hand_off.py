@@ -36,7 +36,7 @@ def text_of(handoff):
 def test_the_exported_names():
     assert (
         " ".join(handoff_service.__all__)
-        == "ErrorVerdict FittedContext Handoff HandoffError classify_error fit hand_off"
+        == "ErrorVerdict FittedContext Handoff HandoffError RedactionRules classify_error fit hand_off"
     )
 
 
