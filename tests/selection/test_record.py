@@ -58,7 +58,7 @@ def test_commands_have_their_last_outcome_and_failures_say_whether_they_later_wo
         run("cd shop && pytest -x", "collected 3\n=== 3 passed ==="),
     ).split("\n") == [
         "In regular use, with the last run:",
-        "#5 `cd shop && pytest -x` → === 3 passed === (2 runs)",
+        "#5 `cd shop && pytest -x` → === 3 passed === (2 runs like it)",
         "What failed:",
         "#2 `pytest -x | tail` → E KeyError: 'vat' (worked at #5)",
         "#3 `make deploy` → error: bucket is read-only (not seen to work since)",
@@ -107,6 +107,48 @@ def test_any_tools_are_recorded():
         r"#3 `book_flight .*TP1.* → .*card declined.* \(not rerun as is; other arguments worked at #4", text
     )
     assert re.search(r"#4 `book_flight .*TP2.* → .*QX7", text)
+
+
+def test_every_action_of_a_turn_that_has_no_closing_reply_is_named():
+    looks = (call("get_order", "status: open, " * 30, order=n) for n in range(20))
+    refunds = (call("refund_order", "refunded in full, " * 60, order=f"R{n}", note="late " * 40) for n in range(5))
+    sent = Sent([*user("Refund my orders."), *(message for it in (*looks, *refunds) for message in it)], cap=2_500)
+    assert all(re.search(rf'refund_order {{"order": ?"R{n}"', sent.text) for n in range(5))
+
+
+def test_a_failure_says_that_edits_followed_it_and_its_error_is_given_once():
+    checks = (run("tsc", f"error: no name '{name}'", failed=True) for name in ("tax", "vat"))
+    text = record(*checks, call("Edit", "ok", file_path="a.ts", old_string="a", new_string="b"))
+    assert "#3 `tsc` → failed (2 runs like it)" in text
+    assert "#3 `tsc` → error: no name 'vat' (not rerun after later edits)" in text
+
+
+def test_an_amended_commit_is_not_taken_for_a_new_one():
+    assert "commit --amend [main 1a2b3c4] Tax" in record(run("git commit --amend -m Tax", "[main 1a2b3c4] Tax"))
+
+
+def test_a_section_that_is_cut_says_how_many_lines_it_has():
+    edits = (call("Write", "ok", file_path=f"src/part_{n}.py", content="x = 1\n" * 50) for n in range(200))
+    heading = re.search(r"^Files created \((\d+) of 200\):\n((?:#\d+ src.*\n)+)", Sent(agent_thread(*edits)).text, re.M)
+    assert int(heading[1]) == heading[2].count("\n")
+
+
+def test_a_call_that_is_shown_and_calls_of_subagents_take_no_lines_of_their_own():
+    agents = (call("Task", "A long report. " * 400, prompt=f"Look into part {n}.") for n in range(4))
+    text = Sent(
+        [*agent_thread(*agents)[:-1], *call("send_mail", "sent", to="ana"), *assistant("Done.")], cap=4_000
+    ).text
+    assert text.count("send_mail") == 1 and text.count("`Task ") <= 1
+
+
+def test_a_search_that_finds_nothing_is_no_unresolved_error():
+    sent = Sent(agent_thread(run("grep -n tax a.py", failed=True), run("make deploy", "error: no", failed=True)))
+    assert sent.why("make deploy") == ["unresolved_error"] and "grep -n" not in sent.text
+
+
+def test_a_remark_that_is_made_again_is_sent_once():
+    remark = assistant("It cannot commit because the lock is stale, so I clear it instead.")
+    assert Sent(agent_thread(remark, work(3, 100), remark)).text.count("the lock is stale") == 1
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from handoff_service.core.thread.items import Kind
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.work.topics import Outcome
+from handoff_service.core.work.topics import Outcome, Topic
 
 _REWRITTEN_SHARE = 0.5
 """After smaller changes than this share of its size, most of a read still holds."""
@@ -40,11 +40,14 @@ def superseded(metas: Sequence[ItemMeta], indices: Iterable[int]) -> set[int]:
 
 
 def unresolved_errors(metas: Sequence[ItemMeta], indices: Iterable[int]) -> Iterator[int]:
-    """Errors, and failed calls that were not tried again. `indices` come newest first."""
+    """Errors, and failed calls that were not tried again. `indices` come newest first.
+
+    A look that fails without a word, as `grep` does when nothing matches, is no error.
+    """
     tried = set()
     for index in indices:
         features = metas[index].features
-        if features.outcome == Outcome.FAILED and features.action not in tried:
+        if features.outcome == Outcome.FAILED and features.action not in tried and features.facts != Topic.ERROR:
             yield index
         if features.action:
             tried.add(features.action)

@@ -10,6 +10,7 @@ from heapq import nlargest
 from itertools import accumulate, islice
 from math import sqrt
 
+from handoff_service.core.budget.counter import Cost
 from handoff_service.core.selection.anchors import preview
 from handoff_service.core.selection.builder import SelectionBuilder
 from handoff_service.core.selection.exchanges import (
@@ -29,7 +30,7 @@ from handoff_service.core.selection.working_set import take_working_set
 from handoff_service.core.thread.features import Trait
 from handoff_service.core.thread.items import TOOL_KINDS, Kind
 from handoff_service.core.thread.meta import ItemMeta
-from handoff_service.core.work.record import work_record
+from handoff_service.core.work.record import RecordSection, work_record
 from handoff_service.core.work.text import FRAME_BYTES, line_bytes
 from handoff_service.core.work.topics import Outcome
 
@@ -123,7 +124,8 @@ class _Relevant:
         take_whole(
             builder, last, SelectionReason.CLOSING_REPLY, _LAST_EXCHANGES_SHARE * (1 - self.talk / 2) * self.roomy
         )
-        self._take_record(_RECORD_SHARE)
+        unreported = builder.share(self._record_cost(sum(map(line_bytes, self.record.lines[: self.record.unreported]))))
+        self._take_record(min(max(unreported, _RECORD_SHARE), _LONG_RECORD_SHARE))
         self._take_exchanges()
         self._close_small_gaps()
         self._take_errors()
@@ -244,15 +246,25 @@ class _Relevant:
             take_passages(self.builder, self.request, self.matches, self.exchanges, self.stale, share * self.talk)
 
     def _take_record(self, share: float) -> None:
-        """As many of the most important lines as `share` holds."""
-        builder, lines, count, cost = self.builder, self.record.lines[: self.record.notable], 0, None
-        for size in accumulate(map(line_bytes, lines), initial=FRAME_BYTES):
-            price = builder.estimate(int(size / _RECORD_BYTES_PER_TOKEN), size)
+        """As many of the most important lines as `share` holds, but for those that only repeat a call that is shown."""
+        builder, count, cost = self.builder, 0, None
+        shown = {pick.meta.position for pick in builder.picks.values()}
+        lines = [
+            line
+            for line in self.record.lines[: self.record.notable]
+            if not (line.section is RecordSection.CALLS and line.meta.position in shown)
+        ]
+        for size in accumulate(map(line_bytes, lines), initial=0):
+            price = self._record_cost(size)
             if builder.share(price) > min(share, builder.free + builder.record_share):
                 break
             count, cost = count + 1, price
         if cost and count > 1 and builder.share(cost) > builder.record_share:
             builder.take_record(replace(self.record, lines=lines[: count - 1]), cost)
+
+    def _record_cost(self, size: int) -> Cost:
+        """That of a record whose lines take `size` bytes."""
+        return self.builder.estimate(int((size + FRAME_BYTES) / _RECORD_BYTES_PER_TOKEN), size + FRAME_BYTES)
 
     def _take_exchanges(self) -> None:
         """All of them if they fit. Otherwise the new and the cheap, and in a chat none, since matching decides."""
@@ -300,7 +312,10 @@ class _Relevant:
                 )
                 if signs > _FEWEST_SIGNS:
                     worth[index] = signs * self._freshness(index) ** _FINDING_FADING / (meta.chars + 200)
-        return sorted(worth, key=worth.__getitem__, reverse=True)
+        distinct: dict[str, int] = {}
+        for index in sorted(worth, key=worth.__getitem__, reverse=True):
+            distinct.setdefault(metas[index].features.terms, index)
+        return list(distinct.values())
 
     def _take_names(self, candidates: Sequence[int]) -> None:
         wanted = [index for index in candidates if index not in self.unwanted]

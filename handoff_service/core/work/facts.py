@@ -36,6 +36,8 @@ _POLLED_SESSION = re.compile(r'"(?:session|bash|shell|task)_?[iI]d":\s*"?(\w+)')
 _SLOW = re.compile(r"test|build|run|check|lint|install|make|commit|push")
 
 _POLLING_TOOLS = frozenset({"write_stdin", "bashoutput", "taskoutput", "read_bash"})
+_DELEGATING_TOOLS = frozenset({"agent", "task", "spawn_agent"})
+"""Their calls and reports are long, and one line of them says little. So they count as looks."""
 _BROWSING = frozenset({"grep", "glob", "ls", "todo", "todos", "plan", "think", "toolsearch"})
 _LOOKING = READING | {"get", "list", "search", "find", "fetch", "lookup", "look", "query", "describe", "show"}
 
@@ -204,7 +206,8 @@ def _call_facts(item: Item, commands: list[Command]) -> Iterator[Fact]:
             if not is_silent or "exited with code" in item.output:
                 yield Fact(Topic.POLL, session[1] if session else "")
         elif not (words & _BROWSING or (words & (READING | DELETING) and path_argument(item))):
-            yield Fact(Topic.LOOKUP if words & _LOOKING else Topic.ACTION, _key(name, arguments))
+            is_look = words & _LOOKING or name.lower() in _DELEGATING_TOOLS
+            yield Fact(Topic.LOOKUP if is_look else Topic.ACTION, _key(name, arguments))
 
 
 def _topic_of(command: Command) -> Topic | None:

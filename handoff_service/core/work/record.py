@@ -3,8 +3,8 @@
 import re
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -18,8 +18,9 @@ _NUMBER = re.compile(r"\d+")
 _OBSTACLE = re.compile(r"not permitted|denied|command not found|timed out|refused|authenticat|quota|limit", re.I)
 _MOST_NAMESAKES = 20
 _LEAST_WEIGHT = 0.1
+_UNREPORTED_WEIGHT = 2.0
 _SCRATCH_WEIGHT = 0.3
-_SCRATCH_FOLDERS = ("/tmp/", "/var/folders/", "/private/")
+_SCRATCH_FOLDERS = ("/tmp/", "/var/folders/", "/private/", ".git/")
 
 
 class RecordSection(Enum):
@@ -40,7 +41,8 @@ class RecordLine(NamedTuple):
 
     `result` holds its output, if a later call fetched that. `key` is the path or the error, for planning only, and
     `fact` is a path's place among the item's facts. `later` is the position at which a failed call worked, or at which
-    a `similar` one did. `uncommitted` marks a file that was changed after the last commit.
+    a `similar` one did. `uncommitted` marks a file that was changed after the last commit, and `outdated` a
+    failure whose program was not run again although files were changed since.
     """
 
     section: RecordSection
@@ -52,6 +54,7 @@ class RecordLine(NamedTuple):
     later: int = 0
     similar: bool = False
     uncommitted: bool = False
+    outdated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,8 @@ class WorkRecord:
     """The record of the work: lines made by rule about the files, commands and failures in a thread's tool calls.
 
     It covers the items from `first` to `last`. `lines` come most important first. The whole record has `total` lines,
-    of which the first `notable` are worth room in a view.
+    of which the first `notable` are worth room in a view, and `totals` counts them by section. The first `unreported`
+    are calls that changed something in a turn which no reply has closed: a reader who misses one would make it again.
     """
 
     lines: Sequence[RecordLine] = ()
@@ -67,6 +71,8 @@ class WorkRecord:
     notable: int = 0
     first: int = 0
     last: int = 0
+    unreported: int = 0
+    totals: Mapping[RecordSection, int] = field(default_factory=dict)
 
     @property
     def positions(self) -> list[int]:
@@ -76,7 +82,8 @@ class WorkRecord:
 
 def work_record(metas: Sequence[ItemMeta]) -> WorkRecord:
     """The whole record of `metas`, which are in thread order."""
-    tally = _Tally()
+    turn_ends = (meta for meta in reversed(metas) if meta.kind is Kind.USER_MESSAGE or _closes(meta, metas))
+    tally = _Tally(next((meta.position for meta in turn_ends), 0))
     for meta in metas:
         features = meta.features
         if features.facts:
@@ -87,7 +94,14 @@ def work_record(metas: Sequence[ItemMeta]) -> WorkRecord:
     if not ranked:
         return WorkRecord()
     notable = sum(weight > _LEAST_WEIGHT for weight, _ in ranked)
-    return WorkRecord([line for _, line in ranked], len(ranked), notable, metas[0].position, metas[-1].position)
+    unreported = sum(weight == _UNREPORTED_WEIGHT for weight, _ in ranked)
+    lines = [line for _, line in ranked]
+    totals = Counter(line.section for line in lines)
+    return WorkRecord(lines, len(lines), notable, metas[0].position, metas[-1].position, unreported, totals)
+
+
+def _closes(meta: ItemMeta, metas: Sequence[ItemMeta]) -> bool:
+    return meta is metas[-1] and meta.kind is Kind.ASSISTANT_MESSAGE
 
 
 @dataclass(slots=True)
@@ -102,9 +116,14 @@ class _Call:
 
 
 class _Tally:
-    """Collects the facts of items, oldest first, and then gives the lines that they add up to."""
+    """Collects the facts of items, oldest first, and then gives the lines that they add up to.
 
-    def __init__(self) -> None:
+    The calls after position `open_turn` have had no closing reply.
+    """
+
+    def __init__(self, open_turn: int) -> None:
+        self._open_turn = open_turn
+        self._last_change = 0
         self._calls: list[_Call] = []
         self._files: dict[str, tuple[RecordSection, ItemMeta, int]] = {}
         self._paths: dict[str, str] = {}
@@ -168,6 +187,8 @@ class _Tally:
         else:
             is_new = topic != Topic.CHANGED and before is None
             section = RecordSection.CREATED if is_new or before is RecordSection.CREATED else RecordSection.CHANGED
+        if section is not RecordSection.READ:
+            self._last_change = meta.position
         self._files.pop(path, None)
         self._files[path] = (section, meta, fact)
 
@@ -182,19 +203,21 @@ class _Tally:
                 weight, changed = _falling(1.0, changed, 30), changed + 1
             uncommitted = section is not RecordSection.READ and 0 < committed < meta.position
             line = RecordLine(section, meta, meta, path, fact, uncommitted=uncommitted)
-            yield weight * (_SCRATCH_WEIGHT if path.startswith(_SCRATCH_FOLDERS) else 1), line
+            yield weight * (_SCRATCH_WEIGHT if path.startswith(_SCRATCH_FOLDERS) or "/.git/" in path else 1), line
 
     def _failure_lines(self) -> Iterator[tuple[float, RecordLine]]:
         """One for each distinct error, at its last occurrence.
 
         What counts is what may happen again: an error that stands, that recurs or that lies in the surroundings. A slip
-        that was mended, or a failed edit or look, is seldom worth knowing of.
+        that was mended, an error that gave way to another, or a failed edit or look, is seldom worth knowing of.
         """
         worked: dict[str, int] = {}
+        last_tried: dict[str, int] = {}
         lines: dict[tuple[str, str], RecordLine] = {}
         for call in reversed(self._calls):
             key = call.keys[-1] if call.keys else ""
             name, outcome = key.partition("\t")[0], call.result.features.outcome
+            last_tried.setdefault(name, call.meta.position)
             if outcome == Outcome.OK:
                 worked[key] = worked[name] = call.meta.position
             elif outcome != Outcome.UNFINISHED:
@@ -208,21 +231,12 @@ class _Tally:
                         at = bisect(retries, call.meta.position)
                         later = retries[at] if at < len(retries) else 0
                     similar = bool(key) and key not in worked
-                    lines[identity] = RecordLine(
-                        RecordSection.FAILURES, call.meta, call.result, call.error, later=later, similar=similar
-                    )
+                    outdated = Topic.RUN in call.topics and last_tried[name] < self._last_change
+                    line = RecordLine(RecordSection.FAILURES, call.meta, call.result, call.error)
+                    lines[identity] = line._replace(later=later, similar=similar, outdated=outdated)
         ranks: Counter[float] = Counter()
         for (_, name), line in lines.items():
-            if (_OBSTACLE.search(line.key) and name) or (not line.later and (name or line.meta.kind is Kind.ERROR)):
-                weight = 1.1
-            else:
-                weight = (
-                    (0.5 if line.key and not line.later else 0.1)
-                    if not name
-                    else 0.9
-                    if line.times > 1 or line.similar
-                    else 0.6
-                )
+            weight = _failure_weight(line, name, is_last=last_tried.get(name) == line.meta.position)
             yield _falling(weight, ranks[weight], 6), line
             ranks[weight] += 1
 
@@ -246,12 +260,23 @@ class _Tally:
                 listed.update(call.keys)
                 is_action = Topic.ACTION in call.topics
                 weight = 0.9 if is_action else 0.1 if uses[own[-1]] > 1 else 0.35
-                yield _falling(weight, ranks[weight], 10), RecordLine(RecordSection.CALLS, call.meta, call.result)
+                line = RecordLine(RecordSection.CALLS, call.meta, call.result)
+                is_unreported = is_action and call.meta.position > self._open_turn
+                yield _UNREPORTED_WEIGHT if is_unreported else _falling(weight, ranks[weight], 10), line
                 ranks[weight] += 1
             if _is_version_control(call) and _worked(call):
                 kind = Topic.BRANCH in call.topics
                 yield _falling(0.95, ranks[kind], 5), RecordLine(RecordSection.VERSION_CONTROL, call.meta, call.result)
                 ranks[kind] += 1
+
+
+def _failure_weight(line: RecordLine, name: str, is_last: bool) -> float:
+    """`name` is that of the program or tool, if it was no edit or look, and `is_last` says that it was not run again."""
+    if not name:
+        return 0.1 if line.later else 1.1 if line.meta.kind is Kind.ERROR else 0.5 if line.key else 0.1
+    if _OBSTACLE.search(line.key) or (not line.later and (is_last or not line.outdated)):
+        return 1.1
+    return 0.9 if line.later and (line.times > 1 or line.similar) else 0.6
 
 
 def _worked(call: _Call) -> bool:

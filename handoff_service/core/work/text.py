@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from itertools import groupby
 
 from handoff_service.core.text import one_line, printable
@@ -20,14 +20,14 @@ RECORD_ID = "work"
 RECORD_LABEL = "record of the work"
 
 _HEADINGS = {
-    RecordSection.CREATED: "Files created:",
-    RecordSection.CHANGED: "Files changed:",
-    RecordSection.DELETED: "Files deleted or moved away:",
-    RecordSection.ROUTINES: "In regular use, with the last run:",
-    RecordSection.FAILURES: "What failed:",
-    RecordSection.VERSION_CONTROL: "Commits, branches and pull requests:",
-    RecordSection.CALLS: "Other calls that worked:",
-    RecordSection.READ: "Files only read:",
+    RecordSection.CREATED: "Files created",
+    RecordSection.CHANGED: "Files changed",
+    RecordSection.DELETED: "Files deleted or moved away",
+    RecordSection.ROUTINES: "In regular use, with the last run",
+    RecordSection.FAILURES: "What failed",
+    RecordSection.VERSION_CONTROL: "Commits, branches and pull requests",
+    RecordSection.CALLS: "Other calls that worked",
+    RecordSection.READ: "Files only read",
 }
 _FILE_SECTIONS = frozenset({RecordSection.CREATED, RecordSection.CHANGED, RecordSection.DELETED, RecordSection.READ})
 _ENDINGS = {Outcome.OK: "no error", Outcome.UNFINISHED: "did not finish"}
@@ -59,14 +59,16 @@ def record_text(record: WorkRecord, items: Mapping[int, Item]) -> str:
     root = _root(paths.values())
     out = [f"Short paths are under {root}"] if root else []
     ordered = sorted(record.lines, key=lambda line: (line.section.value, line.meta.position, line.fact))
-    for section, lines in groupby(ordered, key=lambda line: line.section):
-        out.append(_HEADINGS[section])
+    failures = {line.meta.position for line in ordered if line.section is RecordSection.FAILURES}
+    for section, group in groupby(ordered, key=lambda line: line.section):
+        lines, total = list(group), record.totals.get(section, 0)
+        out.append(f"{_HEADINGS[section]}{f' ({len(lines)} of {total})' * (len(lines) < total)}:")
         for line in lines:
             if section in _FILE_SECTIONS:
                 words = paths[line.meta.position, line.fact].removeprefix(root)
                 words += " (since the last commit)" * line.uncommitted
             else:
-                words = _call(line, items[line.meta.position], items[line.result.position], root)
+                words = _call(line, items[line.meta.position], items[line.result.position], root, failures)
             out.append(f"{reference(line.meta.position)} {printable(words)}")
     return printable("\n".join(out))
 
@@ -104,13 +106,15 @@ def _root(paths: Iterable[str]) -> str:
     return root if len(root) >= _SHORTEST_ROOT else ""
 
 
-def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
+def _call(line: RecordLine, item: Item, result: Item, root: str, failures: Container[int]) -> str:
+    """`failures` are the calls whose errors the record gives under their own heading."""
     outcome = Outcome(line.result.features.outcome)
     if line.section is RecordSection.VERSION_CONTROL:
         return _version_control(item, result.output)
     if outcome is Outcome.FAILED:
         error = error_line(result.output or result.text) or "no message"
-        ending = error if line.section is RecordSection.FAILURES else f"failed: {error}"
+        is_given_below = line.meta.position in failures
+        ending = error if line.section is RecordSection.FAILURES else "failed" if is_given_below else f"failed: {error}"
     elif outcome is Outcome.OK:
         said = result_line(result.output) if item.command else one_line(result.output, _RESULT_CHARS)
         ending = one_line(said, _RESULT_CHARS) or _ENDINGS[outcome]
@@ -120,7 +124,9 @@ def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
         ending = _ENDINGS[outcome]
     call = call_line(item)
     words = ending if item.kind is Kind.ERROR else f"`{call.replace(root, '', 1) if item.paths else call}` → {ending}"
-    remarks = [f"{line.times} {'runs' if line.section is RecordSection.ROUTINES else 'times'}"] * (line.times > 1)
+    remarks = [f"{line.times} {'runs like it' if line.section is RecordSection.ROUTINES else 'times'}"] * (
+        line.times > 1
+    )
     if line.section is RecordSection.FAILURES and item.kind is not Kind.ERROR:
         remarks += _sequel(line)
     return f"{words} ({'; '.join(remarks)})" if remarks else words
@@ -129,7 +135,9 @@ def _call(line: RecordLine, item: Item, result: Item, root: str) -> str:
 def _sequel(line: RecordLine) -> list[str]:
     if line.later:
         return [f"{'not rerun as is; other arguments ' * line.similar}worked at {reference(line.later)}"]
-    return ["not seen to work since"] if line.result.features.outcome == Outcome.FAILED else []
+    if line.result.features.outcome != Outcome.FAILED:
+        return []
+    return ["not rerun after later edits" if line.outdated else "not seen to work since"]
 
 
 def _version_control(item: Item, output: str) -> str:
@@ -139,7 +147,7 @@ def _version_control(item: Item, output: str) -> str:
         if command.name == "git commit":
             done, message = _COMMITTED.search(output), _MESSAGE.search(item.command)
             words = f"[{done[1]}] {done[2]}" if done else message[1].rstrip("'") if message else ""
-            steps.append(one_line(f"commit {words}", LINE_CHARS))
+            steps.append(one_line(f"commit {'--amend ' * ('--amend' in command.arguments)}{words}", LINE_CHARS))
         elif command.program in ("git", "gh", "glab") and command.name not in ("git add", "git status", "git log"):
             steps.append(one_line(" ".join([command.program, *command.arguments]), _RESULT_CHARS))
     address = _ADDRESS.search(output)
