@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -29,7 +30,9 @@ def test_headers_and_gaps_account_for_every_item_in_order(policy):
     shown = [int(n) for n in re.findall(r"^§ #(\d+)", sent.text, re.MULTILINE)]
     assert [f"#{n}" for n in shown] == list(sent.handoff.selected)
     named = []
-    for count, first, last in re.findall(r"^§ omitted (?:(\d+) of )?#(\d+)(?:-#(\d+))?$", sent.text, re.MULTILINE):
+    for count, first, last in re.findall(
+        r"^§ omitted (?:(\d+) of )?#(\d+)(?:-#(\d+))?(?(1), rest below)$", sent.text, re.MULTILINE
+    ):
         whole_range = range(int(first), int(last or first) + 1)
         omitted = [n for n in whole_range if n not in shown]
         assert len(omitted) == int(count or len(whole_range))
@@ -62,6 +65,8 @@ def test_text_cannot_pass_for_a_header():
     [
         ("The file a.py has been updated successfully.", False),
         ("The file a.py has been updated. Here's a snippet:\n     1→one\n     2→2\n", False),
+        ("Edit applied successfully.", False),
+        ("Edit applied successfully.\n\nLSP errors detected in this file", True),
         ("The file a.py has been updated.\nWarning: unused import", True),
     ],
 )
@@ -69,6 +74,18 @@ def test_an_edit_is_a_diff_and_its_result_is_shown_if_it_adds_something(result, 
     edit = call("Edit", result, file_path="a.py", old_string="one\ntwo\nthree", new_string="one\n2\nthree")
     text = Sent([*user("Go."), *edit, *assistant("Done.")]).text
     assert "a.py\n one\n-two\n+2\n three\n" in text and (result in text) == shown
+
+
+def test_a_to_do_list_that_comes_back_as_json_is_sent_once():
+    todos = [{"content": f"Move the tax rules of region {n} into a table", "status": "in_progress"} for n in range(3)]
+    text = Sent([*user("Go."), *call("todowrite", json.dumps(todos, indent=2), todos=todos), *assistant("Done.")]).text
+    assert text.count("region 1") == 1 and "[the same plan again]" in text
+
+
+def test_the_gap_that_ends_the_history_has_its_own_line():
+    reads = (call("Read", LONG, file_path=name) for name in ("a.py", "b.py"))
+    text = Sent([*user("Go."), *next(reads), *assistant("One more."), *next(reads)]).text
+    assert "§ omitted #2\n" in text and "§ omitted #4\n\n§ end of history" in text
 
 
 def test_the_choice_is_the_same_under_any_hash_seed():

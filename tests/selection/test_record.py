@@ -10,7 +10,7 @@ from handoff_service.core.thread.meta import LiveItemMeta
 from handoff_service.core.work.outputs import error_line
 from handoff_service.core.work.record import work_record
 from handoff_service.core.work.text import record_text
-from tests.selection.threads import Sent, agent_thread, assistant, call, user
+from tests.selection.threads import Sent, agent_thread, assistant, call, user, work
 
 ROOT = "/home/ana/projects/shop/"
 
@@ -143,7 +143,7 @@ def test_a_call_that_is_shown_and_calls_of_subagents_take_no_lines_of_their_own(
 
 def test_a_search_that_finds_nothing_is_no_unresolved_error():
     sent = Sent(agent_thread(run("grep -n tax a.py", failed=True), run("make deploy", "error: no", failed=True)))
-    assert sent.why("make deploy") == ["unresolved_error"] and "grep -n" not in sent.text
+    assert sent.why("make deploy") == ["unresolved_error"] and "unresolved_error" not in sent.why("grep -n")
 
 
 def test_a_remark_that_is_made_again_is_sent_once():

@@ -3,7 +3,6 @@
 Every line of ours starts with a marker that occurs in none of the texts around it, so no text can pass for one.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
@@ -11,6 +10,7 @@ from itertools import chain, count
 from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.request.attachments import set_apart
 from handoff_service.core.request.conversation import Message, Step, ToolUse, ToolUses
+from handoff_service.core.request.excerpts import ELISION, excerpts_of
 from handoff_service.core.selection.picks import Form, Pick, Selection
 from handoff_service.core.thread.items import Item, Kind, Role, Status, role_of
 from handoff_service.core.thread.meta import ItemMeta
@@ -29,13 +29,11 @@ MARKERS = "§¶†‡"
 END_OF_HISTORY = "end of history"
 PREVIEW = "preview only"
 PART_LABELS = {Form.PREVIEW: PREVIEW, Form.OPENING: "opening only", Form.ANSWER: "excerpt"}
-ELISION = "[…]"
 _WITH_END = "opening and end only"
+_WITH_OPTIONS = "parts only"
 _NO_RESULT = "[interrupted: this call has no result]"
 _PREVIEW_FRAME = Cost(40, 140)
 _FINEST_CUT = 16
-_SENTENCE_END = re.compile(r"(?<!\d)[.!?](?=\s)|[。！？]|[^:\s](?=\n)")
-_SHORTEST_PART = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,24 +70,6 @@ def head_and_tail(text: str, room: Cost, counter: TokenCounter) -> tuple[str, st
             return head, tail
         keep = int(keep * 0.95 * min(room.tokens / max(cost.tokens, 1), room.bytes / cost.bytes))
     return "", ""
-
-
-def opening_of(text: str, chars: int) -> str:
-    """About the first `chars` characters of `text`, ended with a sentence if possible and else with a word."""
-    text = text.lstrip()
-    least = int(chars * _SHORTEST_PART)
-    if ends := [found.end() for found in _SENTENCE_END.finditer(text, least, 2 * chars - least)]:
-        return text[: min(ends, key=lambda end: abs(end - chars))]
-    space = text.rfind(" ", least, chars)
-    return text[: space if space > 0 else chars].rstrip() + "…"
-
-
-def ending_of(text: str, chars: int) -> str:
-    """The end of `text`, of up to `chars` characters, from the start of a sentence if possible."""
-    text = text.rstrip()[-chars:]
-    if found := _SENTENCE_END.search(text, 0, chars // 2):
-        return text[found.end() :].lstrip()
-    return "…" + text[text.find(" ", 0, chars // 2) + 1 :]
 
 
 def tool_use_of(item: Item) -> ToolUse:
@@ -201,15 +181,17 @@ class Layout:
             head, tail = head_and_tail(text, pick.cost.minus(frame), self._counter)
             cut = self.line(f"{len(text) - len(head) - len(tail):,} characters left out here")
             body = f"{head}\n{cut}\n{tail}"
-        elif pick.tail:
-            label, body = _WITH_END, f"{opening_of(text, pick.head)}\n{ELISION}\n{ending_of(text, pick.tail)}"
         else:
-            body = opening_of(text, pick.head)
+            parts = excerpts_of(text, pick.head, pick.tail, pick.options)
+            body = f"\n{ELISION}\n".join(parts)
+            if pick.tail:
+                label = _WITH_END if len(parts) <= 2 else _WITH_OPTIONS
         return self._message(pick.meta, f"{self._header(pick.meta)} ({label})\n{body}")
 
     def _gap(self, gap: "_Gap", before: Sequence[Step]) -> Message:
         previous = before[-1] if before else None
-        line = self.line(f"omitted {f'{gap.count} of ' * gap.joined}{span(gap.first, gap.last)}")
+        covered = span(gap.first, gap.last)
+        line = self.line(f"omitted {gap.count} of {covered}, rest below" if gap.joined else f"omitted {covered}")
         return Message(previous.role if isinstance(previous, Message) else Role.ASSISTANT, line)
 
 
@@ -224,7 +206,7 @@ class _Gap:
 
 
 def _in_order(metas: Sequence[ItemMeta], selection: Selection) -> list[Pick | _Gap]:
-    """The picks and the gaps between them. A gap that holds a user's message is never joined to another."""
+    """The picks and the gaps between them. One that holds a user's message, or ends the history, is never joined."""
     picks = {pick.meta.position: pick for pick in selection.picks}
     shown = [(index, picks[meta.position]) for index, meta in enumerate(metas) if meta.position in picks]
     parts: list[Pick | _Gap] = []
@@ -232,7 +214,7 @@ def _in_order(metas: Sequence[ItemMeta], selection: Selection) -> list[Pick | _G
     for index, pick in [*shown, (len(metas), None)]:
         if start < index:
             gap = _Gap(metas[start].position, metas[index - 1].position, index - start)
-            if not selection.joins_gaps or any(metas[at].kind is user for at in range(start, index)):
+            if not (pick and selection.joins_gaps) or any(metas[at].kind is user for at in range(start, index)):
                 parts.append(gap)
                 in_turn = None
             elif in_turn:

@@ -167,7 +167,7 @@ class SelectionBuilder:
         self.left = left
         return True
 
-    def take_opening(self, index: int, why: SelectionReason, head: int, tail: int = 0) -> bool:
+    def take_opening(self, index: int, why: SelectionReason, head: int, tail: int = 0, options: str = "") -> bool:
         """Show about `head` tokens of the item's start and `tail` of its end, unless as much is shown already."""
         meta, held = self.metas[index], self.picks.get(index)
         if held and held.form is not Form.OPENING:
@@ -176,7 +176,9 @@ class SelectionBuilder:
         head, tail = max(int(head * chars), held.head if held else 0), max(int(tail * chars), held.tail if held else 0)
         part = (head + tail) / max(meta.chars, 1)
         cost = self._part_price(part * meta.size.tokens, part * meta.size.json_bytes)
-        return self._add(index, Pick(meta, Form.OPENING, why, cost, head, tail))
+        return self._add(
+            index, Pick(meta, Form.OPENING, why, cost, head, tail, options or (held.options if held else ""))
+        )
 
     def take_answer(self, index: int, why: SelectionReason) -> bool:
         """Show the user's words in a tool call: the whole call, if that costs little more."""

@@ -1,5 +1,6 @@
 """Exchanges: each message of the user, with the reply that closed the turn. The two are taken together."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from handoff_service.core.selection.picks import SelectionReason
 from handoff_service.core.thread.items import Kind
 
 SHORT_OPENING = 26
-"""In tokens, as are the next three: about two sentences."""
+"""In tokens, as are the next four: about two sentences."""
 LONG_OPENING = 50
 _QUESTION = 36
+_OPTION = 22
 _NOT_WORTH_CUTTING = 20
 _FRAME_TOKENS = 34
 """Two headers, a gap's line and two messages' wrapping."""
@@ -19,6 +21,9 @@ _MOST_MISSES = 20
 
 _BARE_ANSWER_BYTES = 30
 _SHORT_ANSWER_BYTES = 80
+_CHOICE_CHARS = 160
+_CHOICE = re.compile(r"(?<![\w.:/=-])[1-9](?![\w/%-]|[.:]\d)|(?<=[oO]ption )[A-Fa-f]\b", re.ASCII)
+_MOST_CHOICES = 3
 _ANSWER_WORDS = signs_of("yes yeah yep no nope ok okay sure both option agreed")
 
 
@@ -42,15 +47,24 @@ def exchanges_of(builder: SelectionBuilder) -> list[Exchange]:
         if asked is not None:
             exchanges.append(Exchange(asked, reply, question))
         start = asked = end
-        question = reply if end < len(kinds) and metas[end].chars <= _SHORT_ANSWER_BYTES else None
+        question = reply if end < len(kinds) and metas[end].chars <= _CHOICE_CHARS else None
     return exchanges
 
 
 def question_of(builder: SelectionBuilder, exchange: Exchange) -> int | None:
-    """The message without whose end the user's own makes no sense, as with "yes" or "do that"."""
+    """The message without whose end the user's own makes no sense, as with "yes", "do that" or "do 2"."""
+    if exchange.question is None:
+        return None
     meta = builder.metas[exchange.asked]
-    is_answer = meta.size.text_bytes <= _BARE_ANSWER_BYTES or meta.features.terms[:1] in _ANSWER_WORDS
+    says_yes = meta.chars <= _SHORT_ANSWER_BYTES and meta.features.terms[:1] in _ANSWER_WORDS
+    is_answer = says_yes or meta.size.text_bytes <= _BARE_ANSWER_BYTES or _choices(builder, exchange)
     return exchange.question if is_answer else None
+
+
+def _choices(builder: SelectionBuilder, exchange: Exchange) -> str:
+    """The numbers or letters by which the user's message may name entries of a list."""
+    named = _CHOICE.findall(builder.metas[exchange.asked].features.subject)
+    return "".join(dict.fromkeys(named))[:_MOST_CHOICES].upper()
 
 
 def least_share(builder: SelectionBuilder, exchange: Exchange) -> float:
@@ -59,7 +73,9 @@ def least_share(builder: SelectionBuilder, exchange: Exchange) -> float:
         tokens = 0
     else:
         tokens = builder.metas[exchange.asked].size.tokens + _FRAME_TOKENS
-        tokens += 0 if question_of(builder, exchange) is None else _QUESTION
+        tokens += (
+            0 if question_of(builder, exchange) is None else _QUESTION + _OPTION * len(_choices(builder, exchange))
+        )
     if exchange.reply is not None and not builder.shows(exchange.reply):
         tokens += min(builder.metas[exchange.reply].size.tokens, SHORT_OPENING)
     return builder.share_of_tokens(tokens)
@@ -103,13 +119,16 @@ def complete(
     if exchange.reply is not None:
         show_part(builder, exchange.reply, why, opening)
     if (question := question_of(builder, exchange)) is not None:
-        show_part(builder, question, why, SHORT_OPENING, _QUESTION)
+        options = _choices(builder, exchange)
+        show_part(builder, question, why, SHORT_OPENING, _QUESTION + _OPTION * len(options), options)
 
 
-def show_part(builder: SelectionBuilder, index: int, why: SelectionReason, head: int, tail: int = 0) -> bool:
+def show_part(
+    builder: SelectionBuilder, index: int, why: SelectionReason, head: int, tail: int = 0, options: str = ""
+) -> bool:
     """Show the opening of a message, or all of it if that is hardly longer."""
     held = builder.picks.get(index)
-    ending = _QUESTION if held and held.tail else tail
+    ending = max(tail, _QUESTION + _OPTION * len(held.options) if held and held.tail else 0)
     if builder.metas[index].size.tokens <= head + ending + _NOT_WORTH_CUTTING:
         return builder.take(index, why)
-    return builder.take_opening(index, why, head, tail)
+    return builder.take_opening(index, why, head, tail, options)

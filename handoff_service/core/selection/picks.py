@@ -43,7 +43,10 @@ class SelectionReason(StrEnum):
 
 
 class Pick(NamedTuple):
-    """A chosen item. `cost` is what is set aside for it, and an opening shows about `head` and `tail` characters."""
+    """A chosen item. `cost` is what is set aside for it, and an opening shows about `head` and `tail` characters.
+
+    The `tail` includes any `options`: the numbers or letters of the list's entries that the user went on to choose.
+    """
 
     meta: ItemMeta
     form: Form
@@ -51,6 +54,7 @@ class Pick(NamedTuple):
     cost: Cost
     head: int = 0
     tail: int = 0
+    options: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """An item as text. A handoff shows this text and `thread_read` returns it, so the two always agree."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -9,9 +10,11 @@ from handoff_service.core.thread.items import TOOL_KINDS, Attachment, Item, Kind
 OUTPUT_LABEL = "quoted output:"
 _ECHO = "[the same plan again]"
 _SHORTEST_ECHO = 100
+_TASK = re.compile(r"^- \[[ x]\] (.+?)(?: \(\w+\))?$", re.MULTILINE)
 
 _CONFIRMATION = re.compile(
-    r"(?:The file |File created |Success\. Updated the following files:|Successfully (?:replaced|wrote) )[^\n]*+"
+    r"(?:The file |File created |Success\. Updated the following files:|Successfully (?:replaced|wrote) "
+    r"|Edit applied successfully|Wrote file successfully)[^\n]*+"
     r"(?:\n[AMD] [^\n]*+|\n *+\d++[→\t][^\n]*+)*+\s*+"
 )
 
@@ -57,7 +60,9 @@ def item_text(item: Item) -> str:
 def without_echo(item: Item) -> str:
     """The item's output. Where a planning tool gives the whole plan back, a few words stand for that copy."""
     plan = item.text.strip() if item.kind is Kind.PLAN else ""
-    return item.output.replace(plan, _ECHO) if len(plan) > _SHORTEST_ECHO else item.output
+    if len(plan) <= _SHORTEST_ECHO:
+        return item.output
+    return _ECHO if _lists_tasks(item.output, plan) else item.output.replace(plan, _ECHO)
 
 
 def shown_text(item: Item) -> str:
@@ -82,6 +87,14 @@ def attachment_name(attachment: Attachment) -> str:
 
 def _attachment_line(attachment: Attachment) -> str:
     return f"[attachment, not replayed: {attachment_name(attachment)}]"
+
+
+def _lists_tasks(output: str, plan: str) -> bool:
+    """Whether `output` is only the plan's to-do list as a JSON array."""
+    try:
+        return [task["content"] for task in json.loads(output)] == (_TASK.findall(plan) or None)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
 
 
 def _is_confirmation(item: Item) -> bool:

@@ -271,7 +271,7 @@ class _Tally:
 
 
 def _failure_weight(line: RecordLine, name: str, is_last: bool) -> float:
-    """`name` is that of the program or tool, if it was no edit or look, and `is_last` says that it was not run again."""
+    """`name` is that of the program or tool, and empty for an edit or a look. `is_last` marks its last run."""
     if not name:
         return 0.1 if line.later else 1.1 if line.meta.kind is Kind.ERROR else 0.5 if line.key else 0.1
     if _OBSTACLE.search(line.key) or (not line.later and (is_last or not line.outdated)):
