@@ -7,6 +7,7 @@ from typing import NamedTuple
 from handoff_service.core.selection.builder import SelectionBuilder
 from handoff_service.core.selection.matching import signs_of
 from handoff_service.core.selection.picks import SelectionReason
+from handoff_service.core.thread.features import Trait
 from handoff_service.core.thread.items import Kind
 
 SHORT_OPENING = 26
@@ -62,7 +63,9 @@ def question_of(builder: SelectionBuilder, exchange: Exchange) -> int | None:
 
 
 def _choices(builder: SelectionBuilder, exchange: Exchange) -> str:
-    """The numbers or letters by which the user's message may name entries of a list."""
+    """The numbers or letters by which the user's message names entries of a list in the message before it."""
+    if exchange.question is None or not builder.metas[exchange.question].features.traits & Trait.OPTIONS:
+        return ""
     named = _CHOICE.findall(builder.metas[exchange.asked].features.subject)
     return "".join(dict.fromkeys(named))[:_MOST_CHOICES].upper()
 

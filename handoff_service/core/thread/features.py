@@ -52,6 +52,7 @@ _DATE = re.compile(
     r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?,? (?:\d\d?[a-z]{0,2},? )?(?:19|20)\d\d"
 )
 _DATE_CHARS = 80
+_SECOND_OPTION = re.compile(r"\n[#* ]{0,8}+(?:(?i:option|step) )?\(?[2B](?:[.):]| [—–-])")
 _KEY = re.compile(r'"(\w{1,40})":')
 _GUIDES = ("agents.md", "claude.md", "gemini.md", "contributing.md", ".cursorrules", "copilot-instructions.md")
 
@@ -67,6 +68,8 @@ class Trait:
     """A to-do list whose tasks are all done."""
     GUIDE = 8
     """The read of a file that tells agents how to work, such as `AGENTS.md`."""
+    OPTIONS = 16
+    """An assistant's message with a numbered or lettered list, which a reply may choose from."""
 
 
 class ItemFeatures(NamedTuple):
@@ -173,6 +176,8 @@ def _traits(item: Item, text: str, read: list[str]) -> int:
     traits = Trait.DATED if has_date(text[:_DATE_CHARS]) else 0
     if item.kind is Kind.USER_MESSAGE and _RULE.search(text[:_RULE_CHARS].lower()):
         traits |= Trait.RULE
+    if item.kind is Kind.ASSISTANT_MESSAGE and _SECOND_OPTION.search(text):
+        traits |= Trait.OPTIONS
     if item.kind is Kind.PLAN and "- [x] " in item.text and "- [ ] " not in item.text:
         traits |= Trait.FINISHED
     return traits
