@@ -15,9 +15,12 @@ HISTORY = [
     *call("Write", "ok", file_path="src/queue.py", content=DETAIL * 9),
     *assistant(f"{DETAIL} Shall I go on?"),
     *user("yes"),
+    *assistant("Run.\n```\n" + "make\n" * 900 + f"```\n1. Keep it. {DETAIL}\n2. Drop it. {DETAIL}\nWhich one?"),
+    *user("do 2"),
     *turns(12),
 ]
 FORMS = ("(opening only)", "(opening and end only)", "(excerpt)", "record of the work", "[the same plan again]")
+FORMS += ("(parts only)", "]\\n```")
 
 
 async def stored(api):
