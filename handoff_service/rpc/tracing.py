@@ -33,7 +33,7 @@ def start_tracing() -> Describe | None:
         if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
             os.environ.setdefault("OTEL_SERVICE_NAME", "handoff")
         try:
-            OpenTelemetryConfigurator().configure()
+            OpenTelemetryConfigurator().configure()  # type: ignore[no-untyped-call]
         except (RuntimeError, ValueError) as error:
             raise HandoffError(Reason.BAD_CONFIG, f"cannot set up traces from the OTEL_ variables: {error}") from None
     instrumentor: Any = GrpcAioInstrumentorServer()  # type: ignore[no-untyped-call]
@@ -42,7 +42,7 @@ def start_tracing() -> Describe | None:
 
     def describe(method: str, response: Any) -> None:
         if method in _PREPARES and (span := trace.get_current_span()).is_recording():
-            span.set_attributes(_numbers("handoff", response) | _numbers("handoff.budget", response.budget))
+            span.set_attributes({**_numbers("handoff", response), **_numbers("handoff.budget", response.budget)})
             span.set_attribute("handoff.omitted.count", sum(part.item_count for part in response.omitted))
 
     return describe
@@ -61,7 +61,7 @@ def as_generator(handle: Callable[..., Awaitable[object]]) -> Callable[..., Asyn
 
 def _numbers(prefix: str, message: Any) -> dict[str, int | float]:
     """A message's numbers and flags, and the length of each list. No string is read, so no text can get out."""
-    numbers = {}
+    numbers: dict[str, int | float] = {}
     for field in message.DESCRIPTOR.fields:
         if field.is_repeated:
             numbers[f"{prefix}.{field.name}.count"] = len(getattr(message, field.name))

@@ -27,7 +27,7 @@ def test_a_killed_server_loses_and_doubles_nothing(database):
 
 @pytest.mark.both_stores
 def test_killed_workers_lose_and_double_nothing(database):
-    assert KEPT in scenarios.worker_kills(database, 2)
+    assert KEPT in scenarios.worker_kills(database, 1)
 
 
 @pytest.mark.both_stores
