@@ -70,7 +70,8 @@ class SizeCheck:
                 raise DecodeError
             length = yield from self._varint()
             if wire_type == _LENGTH_DELIMITED:
-                after = self._at + length
+                if (after := self._at + length) > end:
+                    raise DecodeError
                 if number < 2**29 and (field := descriptor.fields_by_number.get(number)):
                     yield from self._field(field, after, in_item=in_item)
                 self._at = after

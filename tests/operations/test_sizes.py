@@ -6,6 +6,7 @@ import random
 
 import anyio
 import pytest
+from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -84,6 +85,11 @@ def test_brackets_in_a_string_are_not_counted(texts, step):
 
     assert parts(texts) == pytest.approx(parts([""] * len(texts)))
     assert parts(texts) >= 3 + len(texts)
+
+
+def test_a_field_may_not_run_past_the_message_that_holds_it():
+    with pytest.raises(DecodeError):
+        check(b"\x3a\x02\x0a\x04" + EMPTY_ITEM * 2, Limits(), 100)
 
 
 def test_a_list_is_read_no_further_than_a_batch_holds():
