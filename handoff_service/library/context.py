@@ -1,6 +1,7 @@
 """A context with no server and no database: `fit`."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from handoff_service.core.context.planner import (
     warnings_of,
 )
 from handoff_service.core.context.point import CompactionPoint
+from handoff_service.core.context.recorded import sent_extras
 from handoff_service.core.context.render import render_context, with_bytes
 from handoff_service.core.context.schedule import marks
 from handoff_service.core.request.attachments import unloaded_hashes
@@ -35,6 +37,7 @@ from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.projection import reference, system_prompt
+from handoff_service.formats.wire.bedrock.blobs import decode_blobs, holds_bytes
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, read_history, read_target
 from handoff_service.library.read_back import ReadBack
 from handoff_service.library.recent import MeasuredHistory, history_key, recall, remember
@@ -109,7 +112,8 @@ def fit(
     counts = RememberedCounts(measured.counts)
     target = replace(target, counter=counts.counter(target.profile))
     # A request in its own format may end on the assistant, as the caller wrote it. Any other asks to carry on.
-    fitting = _Fitting(target, options, measured, ended=info.format != to)
+    is_own = info.format == to or all(it.original and to in it.original.formats for it in items)
+    fitting = _Fitting(target, options, measured, ended=not is_own)
 
     inputs, planned = fitting.by_bytes()
     is_counted = planned is None
@@ -128,6 +132,12 @@ def fit(
     cut, bounds, estimate = planned.cut, inputs.bounds, planned.request.estimate
     left_out = {position for part in cut.omitted for position in range(part.first, part.last + 1)}
     positions = sorted(left_out.union(planned.request.shortened))
+    if to == "bedrock" and holds_bytes(history):
+        decode_blobs(planned.request.payload)
+    if info.skipped:  # what was not understood is left out only if its message was not replayed
+        sent = {name for it in items for name in sent_extras(it, to, planned.request.not_carried)}
+        kept = {name: n for name, n in info.skipped.items() if name.removeprefix("a message's ") not in sent}
+        info = replace(info, skipped=Counter(kept))
     return FittedContext(
         payload=planned.request.payload,
         changed=bool(cut.layer or (safe.redaction and safe.redaction.count)),

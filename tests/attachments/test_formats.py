@@ -101,7 +101,7 @@ def messages_of(payload):
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_users_image_and_a_results_cross_every_pair_of_formats(source, to):
     for view in views(SOURCES[source], to):
-        text = json.dumps(view.payload)
+        text = json.dumps(view.payload, default=b64)  # `fit` gives boto3 its bytes back
         assert (text.count(SHOWN), text.count(SEEN)) == (1, 1) and "attachment, not replayed" not in text
         assert not any("attachment" in note for note in view.not_carried)
         assert sdk_faults(to, view.payload) == []

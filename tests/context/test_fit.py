@@ -106,6 +106,7 @@ def test_the_read_tools_are_offered_and_answered():
     assert [tool["function"]["name"] for tool in result.payload["tools"]] == ["thread_read", "thread_search"]
     assert "#15" in result.answer("thread_search", '{"thread_id": "local", "query": "Z4Z"}')
     assert "Z4Z" in result.answer("thread_read", {"item_id": "#15"})
+    assert "JSON object" in result.answer("thread_read", ["#15"])
 
 
 def test_a_new_turn_is_sent_once_and_never_cut():

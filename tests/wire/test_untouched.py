@@ -416,3 +416,44 @@ def test_an_image_in_a_chat_results_text_is_sent_as_an_image():
     ]
     sent = fit(history, model=GPT, to="openai-chat").payload["messages"]
     assert f"data:image/png;base64,{encoded}" in json.dumps(sent[-1])
+
+
+PICTURE = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": PNG}
+ASKED = {"type": "mcp_approval_request", "id": "r1", "server_label": "crm", "name": "find", "arguments": "{}"}
+APPROVED = {"type": "mcp_approval_response", "approval_request_id": "r1", "approve": True}
+UPLOAD = {"type": "container_upload", "file_id": "file_1"}
+VIDEO = {"fileData": {"mimeType": "video/mp4", "fileUri": "gs://films/a"}, "videoMetadata": {"fps": 1}}
+SOUND = {"inlineData": {"mimeType": "audio/wav", "data": "UklGRg=="}}
+BLOB = {"image": {"format": "png", "source": {"bytes": base64.b64decode(PNG)}}}
+
+
+@pytest.mark.parametrize(
+    ("to", "history"),
+    [
+        ("anthropic", [user("Go"), assistant("Gone")]),
+        ("anthropic", [user([UPLOAD, text("Go")]), assistant([{"type": "new"}, text("Gone")]), user([{"type": "x"}])]),
+        ("openai-chat", [user("Go") | {"name": "ann"}]),
+        ("openai-responses", [user("Go"), assistant("Gone")]),
+        ("openai-responses", [user("Go"), ASKED, APPROVED]),
+        ("openai-responses", [user("Draw"), PICTURE, user("Again")]),
+        ("gemini", [{"role": "user", "parts": [{"text": "Compare"}, VIDEO, SOUND]}]),
+        ("bedrock", [user([BLOB, {"text": "Look"}])]),
+    ],
+)
+def test_a_history_that_fits_is_untouched_and_nothing_is_said_to_be_lost(to, history):
+    made = fit(history, model=MODELS[to], to=to)
+    assert (made.payload[key_of(made.payload)], made.warnings, made.not_carried) == (history, (), ())
+
+
+def test_what_is_not_understood_goes_to_no_other_format_and_is_named():
+    body = {"model": CLAUDE, "messages": [user([UPLOAD, {"type": "new"}, text("Go")])]}
+    for history in (body, body["messages"]):
+        made = fit(history, model=GPT, to="openai-chat")
+        assert isinstance(made.payload["messages"][0]["content"], str) and "block new" in made.warnings[0]
+
+
+def test_a_sound_in_a_result_follows_it():
+    heard = {"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}
+    history = [user("Listen"), assistant([use("t1")]), user([answer("t1", [heard])])]
+    *_, answered, following = fit(history, model=GEMINI, to="gemini").payload["contents"]
+    assert "UklGRg==" not in json.dumps(answered) and SOUND in following["parts"]

@@ -1,11 +1,12 @@
 """Offering a context's items to the renderer as they were recorded, beside their portable steps."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from handoff_service.core.request.conversation import Recorded, Step
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, ProviderState, Role, role_of
 from handoff_service.core.thread.meta import ItemMeta, is_native_call
+from handoff_service.core.thread.projection import extra_note
 
 
 def with_originals(
@@ -40,6 +41,12 @@ def extra_chars(items: Iterable[Item], format: str) -> int:
     """The size of what the items' originals add to a request in `format`, such as a search's encrypted pages."""
     originals = (it.original for it in items if it.original and format in it.original.formats)
     return sum(it.extra_chars + it.escapes for it in originals)
+
+
+def sent_extras(item: Item, format: str, not_carried: Container[str]) -> tuple[str, ...]:
+    """The fields and blocks that only the item's original holds, if a request in `format` replayed it."""
+    extras = item.original.extras if item.original and format in item.original.formats else ()
+    return () if any(extra_note(name) in not_carried for name in extras) else extras
 
 
 def _turns(tail: Sequence[Item]) -> Iterator[list[Item]]:

@@ -10,7 +10,7 @@ from handoff_service.core.context.bounds import OutputCaps
 from handoff_service.core.context.inputs import ContextInput
 from handoff_service.core.context.outputs import within_caps
 from handoff_service.core.context.point import CompactionPoint
-from handoff_service.core.context.recorded import extra_chars, with_originals
+from handoff_service.core.context.recorded import extra_chars, sent_extras, with_originals
 from handoff_service.core.request.attachments import (
     SentAttachments,
     attachments_in,
@@ -114,7 +114,9 @@ def render_context(
     estimate += unread + inputs.bounds.budget.tool_tokens + inputs.checkpoint.tokens
     unfinished = any(item.status is Status.IN_PROGRESS for item in tail)
     transient = unfinished or not answerable or bool(sent.bytes and not inputs.target.media.replay)
-    unsent = sum(not it.has_content for item in tail for it in item.attachments)
+    # A replayed message names a file that its provider holds, by an id that only the original has.
+    named = (it for it in tail if it.attachments and not sent_extras(it, inputs.target.format, request.not_carried))
+    unsent = sum(not it.has_content for item in named for it in item.attachments)
     not_carried = (*request.not_carried, *([f"attachments whose content is not sent ({unsent})"] if unsent else []))
     return RenderedContext(
         *(request.payload, estimate, shortened, frozenset(states), not_carried, layout.marker, transient),

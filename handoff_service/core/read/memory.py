@@ -45,7 +45,8 @@ class MemoryReader:
 
     def answer(self, tool_name: str, arguments: str | Mapping[str, object] | None) -> ToolAnswer:
         """`arguments` is the model's JSON text, or the object in it. A wrong call gets advice, not an exception."""
-        text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments or {}), default=str)
+        given = dict(arguments) if isinstance(arguments, Mapping) else arguments or {}
+        text = arguments if isinstance(arguments, str) else json.dumps(given, default=str)
         call = ReadCall(ToolCall(tool_name, text), self._counter, self._window)
         try:
             if call.thread_named(self._thread_id) != self._thread_id:

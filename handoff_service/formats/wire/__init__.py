@@ -16,7 +16,7 @@ from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.builder import result_text
 from handoff_service.formats.wire.common.cache_marks import place_marks
 from handoff_service.formats.wire.common.normalise import normalise
-from handoff_service.formats.wire.common.rules import Rules
+from handoff_service.formats.wire.common.rules import TIMED, Rules
 from handoff_service.formats.wire.common.tools import declare
 from handoff_service.formats.wire.common.turns import ToolResult
 from handoff_service.formats.wire.table import WIRE_FORMATS, rules_for, wire_format
@@ -76,6 +76,8 @@ def media_support(format: str, profile: ModelProfile, *, in_result: bool = False
     rules = rules_for(format, profile)
     if in_result and not rules.result_media:
         return MediaSupport(lambda _: False)
+    if in_result:
+        rules = replace(rules, media_types=frozenset(it for it in rules.media_types if not it.startswith(TIMED)))
     if in_result and not rules.result_links:
         rules = replace(rules, image_links=(), pdf_links=())
     return MediaSupport(partial(media.reads, rules=rules), profile.media_limits.within(rules.media_limits))

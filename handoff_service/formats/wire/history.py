@@ -75,7 +75,8 @@ def read_value(
         raise HandoffError(Reason.UNREADABLE_LOG, f"the history holds no message: give {SHAPES}")
     out.info.format = _format(messages.shapes, body, key)
     may_go_on = not out.has_open_calls and out.info.model == model  # `finish` closes calls, `read_all` keeps a model
-    log = Log(replace(out.info, skipped=out.info.skipped.copy(), warnings=[*out.info.warnings]), iter([*out.finish()]))
+    info = replace(out.info, skipped=out.info.skipped.copy(), warnings=[*out.info.warnings])
+    log = Log(info, iter(messages.recorder.with_waiting(out.finish())))
     if leave and may_go_on:
         leave(messages)
     return log

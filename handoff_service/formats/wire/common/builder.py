@@ -15,7 +15,7 @@ from handoff_service.core.request.conversation import Message, Step, ToolUse, To
 from handoff_service.core.text import one_line, well_formed
 from handoff_service.core.thread.items import Attachment, ProviderState, Role, ToolCall
 from handoff_service.formats.wire.common import json_values, media, names
-from handoff_service.formats.wire.common.rules import Mixing, Rules
+from handoff_service.formats.wire.common.rules import TIMED, Mixing, Rules
 from handoff_service.formats.wire.common.turns import (
     AssistantTurn,
     Call,
@@ -52,6 +52,7 @@ def tool_result(use: ToolUse, rules: Rules, notes: list[str]) -> tuple[ToolResul
     sent, texts, unsent = media.sort_out(use.attachments, rules)
     notes += unsent
     holds = rules.result_media and (rules.result_links or not any(it.url for it in sent))
+    holds = holds and not any(it.media_type.startswith(TIMED) for it in sent)
     held, following = (sent, []) if holds else ([], sent)
     text = "\n".join(filter(None, [use.result, *texts, *media.announced(following)]))
     text = "" if held and not text.strip() else result_text(text, use.is_error)

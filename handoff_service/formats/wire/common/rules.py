@@ -14,6 +14,8 @@ PDF = "application/pdf"
 ANY_IMAGE = "image/*"
 """The media type of a link that is only known to lead to an image."""
 IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+TIMED = ("audio/", "video/")
+"""How the media types begin that no tool's result can hold."""
 WEB = ("https://", "http://")
 
 

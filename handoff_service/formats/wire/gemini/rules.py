@@ -7,6 +7,8 @@ from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.common.rules import PDF, WEB, Rules
 
 SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's documented stand-in for a call that Gemini did not make
+_AUDIO = [f"audio/{name}" for name in ("aac", "aiff", "flac", "mp3", "mpeg", "ogg", "opus", "wav", "webm")]
+_VIDEO = [f"video/{name}" for name in ("3gpp", "mov", "mp4", "mpeg", "mpg", "quicktime", "webm", "wmv", "x-flv")]
 
 RULES = Rules(
     "gemini",
@@ -14,7 +16,7 @@ RULES = Rules(
     takes_assistant_first=False,
     pairs_by_name=True,
     unsigned_call={"thoughtSignature": SKIP_SIGNATURE},
-    media_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", PDF}),
+    media_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", PDF, *_AUDIO, *_VIDEO}),
     image_links=(*WEB, "gs://"),
     pdf_links=(*WEB, "gs://"),
     result_media=True,

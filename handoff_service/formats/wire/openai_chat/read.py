@@ -1,5 +1,7 @@
 """Reads chat messages with their calls and results, responses and usage."""
 
+from functools import partial
+
 from handoff_service.core.thread.items import Kind, Status
 from handoff_service.formats.parsing.values import (
     Record,
@@ -18,6 +20,7 @@ from handoff_service.formats.wire.openai_responses.read import read_item
 
 FORMAT = "openai-chat"
 
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "compaction", "container_upload")
 _ROLES = ("user", "assistant", "tool", "system", "developer")
 _REASONING_KEYS = ("thinking_blocks", "reasoning_items", "reasoning_content", "reasoning")
 _OWN_KEYS = frozenset({"tool_calls", "function_call", "refusal", "audio", *_REASONING_KEYS})
@@ -91,7 +94,7 @@ def spells(message: Record, in_own_body: bool) -> bool:
     if role == "tool":
         is_text = isinstance(content, str) or all_blocks(content, lambda kind, _: kind == "text")
         return is_text and "tool_call_id" in message
-    return isinstance(content, str) or all_blocks(content, _is_part)
+    return isinstance(content, str) or all_blocks(content, partial(_is_part, in_own_body))
 
 
 def _is_call(kind: str, call: Record) -> bool:
@@ -99,11 +102,12 @@ def _is_call(kind: str, call: Record) -> bool:
     return isinstance(function.get("arguments" if kind == "function" else "input"), str)
 
 
-def _is_part(kind: str, part: Record) -> bool:
+def _is_part(in_own_body: bool, kind: str, part: Record) -> bool:
+    """A kind that we do not know may be another format's, unless its body says otherwise."""
     if kind == "text":
         return "citations" not in part
-    is_foreign = kind in RESPONSES_BLOCKS or kind.endswith(("tool_use", "tool_result", "thinking", "compaction"))
-    return bool(kind) and not is_foreign and "source" not in part and (kind not in OPENAI_BLOCKS or kind in part)
+    is_foreign = kind in RESPONSES_BLOCKS or kind.endswith(_ANTHROPIC_BLOCKS) or "source" in part
+    return bool(kind) and not is_foreign and (kind in part if kind in OPENAI_BLOCKS else in_own_body)
 
 
 def owns_tool(entry: Record) -> bool:

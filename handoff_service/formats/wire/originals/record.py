@@ -6,7 +6,7 @@ goes: nowhere special if absent, else one of the values of `Placement`.
 
 import json
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -15,6 +15,7 @@ from functools import lru_cache
 from handoff_service.core.limits import MIB
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Original
+from handoff_service.formats.parsing.log import Event
 from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
 from handoff_service.formats.parsing.values import Malformed, Record, label
 from handoff_service.formats.wire.common.turns import Json
@@ -44,6 +45,7 @@ class Placement(StrEnum):
     JOINED = "joined"  # into the message that an earlier item started
     RESULT = "result"  # after the reply, with the other results by `rank`
     BEFORE = "before"  # a whole message that made no item of its own
+    AFTER = "after"  # such a message, when it ends the history
     BODY = "body"  # fields of the request, such as `system`
 
 
@@ -118,6 +120,18 @@ class Recorder:
             self._wait(fields, formats, Placement.BODY, Trace())
         except (Unfit, ValueError):
             self._out.info.skip(f"malformed {next(iter(fields))}")
+
+    def with_waiting(self, events: Iterable[Event]) -> list[Event]:
+        """The events of a whole history, whose last item gains the messages after it that were not understood."""
+        events = list(events)
+        unknown = [it for it in self.waiting if it.extras and it.parts and _placement(it) == Placement.BEFORE]
+        last = next((n for n in reversed(range(len(events))) if isinstance(events[n], Item)), -1) if unknown else -1
+        if last >= 0 and isinstance(item := events[last], Item) and (original := item.original):
+            for it in unknown:
+                part = _encode(json.loads(it.parts[0]) | {"as": Placement.AFTER})
+                original = original.then(replace(it, parts=(part,)))
+            events[last] = replace(item, original=original)
+        return events
 
     def _record(self, message: Record, trace: Trace) -> None:
         touches, shape = trace.touches, outline(message)
@@ -198,6 +212,10 @@ class Recorder:
             fields = {key: label(part.message.get(key)) for key in ("phase", "namespace")}
             return replace(original, phase=fields["phase"], namespace=fields["namespace"])
         return original
+
+
+def _placement(original: Original) -> object:
+    return json.loads(original.parts[0]).get("as")
 
 
 def _is_paired(part: _Part) -> bool:

@@ -116,6 +116,7 @@ def join(message: Json, more: Json) -> None:
 def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, has_state: bool) -> Replay:
     made = Replay()
     results: list[tuple[int, Json]] = []
+    after: list[Json] = []
     order: dict[int, list[int]] = {}  # by message, where its blocks were: a server tool's result may come late
     for number, item in enumerate(items):
         assert item.original
@@ -128,11 +129,15 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
                 made.fields |= message
             elif place == Placement.RESULT:
                 results.append((part.get("rank", 0), message))
+            elif place == Placement.AFTER:
+                after.append(message)
             elif place == Placement.JOINED and made.said:
                 join(made.said[-1], message)
             elif place != Placement.BEFORE or rules.takes_blanks:
                 made.joins |= place == Placement.JOINED and item.kind is Kind.USER_MESSAGE
                 made.said.append(message)
+            elif item.original.extras:
+                raise Unfit  # so that what it held is named as lost
             if part.get("at") and has_state:
                 order.setdefault(len(made.said) - 1, []).extend(part["at"])
         if is_client_call(item) and (Placement.RESULT not in places or places.isdisjoint((None, Placement.JOINED))):
@@ -147,6 +152,9 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
             join(made.results[0], message)
         else:
             made.results.append(message)
+    if after and not rules.takes_any_order:
+        raise Unfit
+    made.results += after
     return made
 
 

@@ -27,6 +27,7 @@ _ID_KEYS = frozenset({"id", "call_id", "tool_call_id", "tool_use_id", "toolUseId
 _ARGUMENT_KEYS = frozenset({"arguments", "input", "args", "action", "operation", "executableCode", "executable_code"})
 _FILE_KEYS = frozenset(
     {"data", "bytes", "file_data", "url", "image_url", "file_url", "uri", "fileUri", "file_uri", "text", "content"}
+    | {"result"}  # of an image that a Responses model made
 )
 _SIGNATURE_KEYS = frozenset({"thoughtSignature", "thought_signature"})
 _LABEL_KEYS = frozenset({"type", "role", "status", "name", "id"})
