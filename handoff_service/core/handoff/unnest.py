@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from handoff_service.core.handoff.proof import HandoffClaim, Repeats, ShownItem
 from handoff_service.core.handoff.returned import CARRIER, with_returned
-from handoff_service.core.request.layout import ELISION, END_OF_HISTORY, MARKERS, PART_LABELS
+from handoff_service.core.request.excerpts import ELISION
+from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS, PART_LABELS
 from handoff_service.core.request.note import CARRY_ON, NO_ITEMS, OPENING
 from handoff_service.core.selection.picks import Form
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status, role_of

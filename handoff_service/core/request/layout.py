@@ -10,8 +10,7 @@ from itertools import chain, count
 from handoff_service.core.budget.counter import Cost, TokenCounter
 from handoff_service.core.request.attachments import set_apart
 from handoff_service.core.request.conversation import Message, Step, ToolUse, ToolUses
-from handoff_service.core.request.excerpts import ELISION as ELISION
-from handoff_service.core.request.excerpts import excerpts_of
+from handoff_service.core.request.excerpts import ELISION, excerpts_of
 from handoff_service.core.selection.picks import Form, Pick, Selection
 from handoff_service.core.thread.items import Item, Kind, Role, Status, role_of
 from handoff_service.core.thread.meta import ItemMeta
