@@ -1,8 +1,9 @@
 """Proto messages to the use cases' dataclasses and back, matched by field name."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, get_args
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -78,22 +79,28 @@ def _decoded(hint: Any, field: Any, value: Any, name: str) -> Any:
 
 
 def _fields(descriptor: Any, record: Any) -> dict[str, Any]:
-    fields = {}
     cls: Any = type(record)
-    for name in api_fields(cls):
-        value, field = getattr(record, name), descriptor.fields_by_name[name]
-        if field.is_repeated and not isinstance(value, dict):
-            fields[name] = [_encoded(field, element) for element in value]
-        elif value is not None:
-            fields[name] = _encoded(field, value)
-    return fields
+    encoders = _encoders(descriptor, cls)
+    return {name: encoder(value) for name, encoder in encoders if (value := getattr(record, name)) is not None}
 
 
-def _encoded(field: Any, value: Any) -> Any:
-    if isinstance(value, Enum):
-        return enum_numbers(field.enum_type)[value.value]
+@cache
+def _encoders(descriptor: Any, cls: type) -> list[tuple[str, Callable[[Any], Any]]]:
+    """For each field, how its value is made ready for the message. Asking a descriptor each time is slow."""
+    fields = (descriptor.fields_by_name[name] for name in api_fields(cls))
+    return [(it.name, partial(_each, _encoder(it)) if it.is_repeated else _encoder(it)) for it in fields]
+
+
+def _encoder(field: Any) -> Callable[[Any], Any]:
+    if field.enum_type:
+        numbers = enum_numbers(field.enum_type)
+        return lambda value: numbers[value.value] if isinstance(value, Enum) else value
     if field.type == FieldDescriptor.TYPE_INT32:
-        return max(-_INT32_MAX, min(value, _INT32_MAX))  # a log may report any number
-    if field.message_type and not isinstance(value, dict | datetime):
-        return _fields(field.message_type, value)
-    return value
+        return lambda value: max(-_INT32_MAX, min(value, _INT32_MAX))  # a log may report any number
+    if message_type := field.message_type:
+        return lambda value: value if isinstance(value, dict | datetime) else _fields(message_type, value)
+    return lambda value: value
+
+
+def _each(encoder: Callable[[Any], Any], values: Any) -> Any:
+    return values if isinstance(values, dict) else list(map(encoder, values))

@@ -4,7 +4,7 @@ import pytest
 
 from handoff_service import hand_off
 from handoff_service.store.record_types import DELIVERIES, DELIVERY_TOTALS
-from tests.support.service import TARGET, assistant, fails, user
+from tests.support.service import TARGET, assistant, command, fails, user
 
 
 async def thread_key(api, thread):
@@ -75,3 +75,12 @@ async def test_a_stored_turn_that_a_system_message_follows_is_sent_once_by_both_
 def test_a_token_cap_of_zero_is_the_default():
     result = hand_off([{"role": "user", "content": "Hi"}], model="gpt-5.5", to="openai-chat", token_cap=0)
     assert (result.budget.token_cap, result.warnings) == (16_000, ())
+
+
+async def test_a_handoff_shows_an_item_as_it_is_now_and_not_as_the_last_one_had_it(api):
+    running = command("make", "compiling a", item_id="c", status="ITEM_STATUS_IN_PROGRESS")
+    thread = await api.thread(user("Build it."), running)
+    assert "compiling a" in (await api.prepare(thread, user_text="Go."))["text"]
+    await api.Append(thread_id=thread, items=[command("make", "linked b", item_id="c")])
+    text = (await api.prepare(thread, user_text="Go."))["text"]
+    assert "linked b" in text and "compiling a" not in text

@@ -9,6 +9,7 @@ import anyio
 from cachetools import LRUCache
 
 from handoff_service.core.thread.features import OUTDATED
+from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta, renewed
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
@@ -19,6 +20,7 @@ V = TypeVar("V")
 _Key = tuple[Hashable, ...]
 
 _META_BYTES = 420
+_ITEM_BYTES = 600
 _PAGE_BYTES = 8 << 20
 _POSITION = attrgetter("position")
 
@@ -107,3 +109,10 @@ async def _renew(tx: Tx, thread_key: int, outdated: dict[int, StoredItemMeta]) -
 
 def _weight(metas: list[StoredItemMeta]) -> int:
     return sum(_META_BYTES + meta.features.weight for meta in metas)
+
+
+def item_weight(item: Item) -> int:
+    """About how many bytes a loaded item takes in memory."""
+    parts = (item.text, item.output, item.command, item.change, *(it.data or it.url for it in item.attachments))
+    more = len(item.call.arguments if item.call else "") + len(item.state.data_json if item.state else "")
+    return _ITEM_BYTES + sum(map(len, parts)) + more

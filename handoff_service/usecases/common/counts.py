@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from handoff_service.core.budget.counter import TokenCounter
+from handoff_service.core.budget.counter import Accounting, TokenCounter
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.thread.meta import Count
 from handoff_service.models.tokens import count_tokens, exact_counter
@@ -22,10 +22,10 @@ class RememberedCounts:
         """About how many bytes `used` takes in memory."""
         return _ENTRY_BYTES * len(self.used) + sum(map(len, self.used))
 
-    def counter(self, profile: ModelProfile) -> TokenCounter:
+    def counter(self, profile: ModelProfile, accounting: Accounting = Accounting.MEASURED) -> TokenCounter:
         if profile.tokenizer:
-            return TokenCounter(profile, count_tokens, self._remembering(exact_counter(profile.tokenizer)))
-        return TokenCounter(profile, self._remembering(count_tokens))
+            return TokenCounter(profile, count_tokens, self._remembering(exact_counter(profile.tokenizer)), accounting)
+        return TokenCounter(profile, self._remembering(count_tokens), accounting=accounting)
 
     def _remembering(self, count: Count) -> Count:
         def counted(text: str) -> int:

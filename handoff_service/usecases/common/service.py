@@ -56,7 +56,7 @@ class Service:
         self.deadlines = deadlines or Deadlines()
         self.rates = Rates(settings.limits.calls_per_minute, self.deadlines)
         self.cache = MetaCache(settings.cache_bytes)
-        # By thread and model: the items, by position and revision, and the token counts of its last context.
+        # By thread and model: the items, by position and revision, and the token counts of its last context or handoff.
         self.contexts: ThreadCache[tuple[dict[tuple[int, int], Item], dict[str, int]]] = ThreadCache(
             settings.cache_bytes // 2
         )

@@ -10,10 +10,9 @@ from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.redaction.redactor import may_be_text
 from handoff_service.redaction.thread import Filter
 from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.usecases.common.cache import item_weight
 from handoff_service.usecases.common.counts import RememberedCounts
 from handoff_service.usecases.common.service import Service
-
-_ITEM_BYTES = 600
 
 
 class ContextCache:
@@ -49,11 +48,5 @@ class ContextCache:
             return await tx.blobs.read(self._row.key, hashes)
 
     def keep(self) -> None:
-        weight = sum(map(_weight, self._items.values())) + self.counts.weight
+        weight = sum(map(item_weight, self._items.values())) + self.counts.weight
         self._service.contexts.put(self._key, (self._items, self.counts.used), weight)
-
-
-def _weight(item: Item) -> int:
-    parts = (item.text, item.output, item.command, item.change, *(it.data or it.url for it in item.attachments))
-    more = len(item.call.arguments if item.call else "") + len(item.state.data_json if item.state else "")
-    return _ITEM_BYTES + sum(map(len, parts)) + more

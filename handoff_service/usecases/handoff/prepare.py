@@ -27,6 +27,7 @@ from handoff_service.usecases.common.access import issue_read_token
 from handoff_service.usecases.common.idempotency import IdempotencyRecord, is_automatic, tries
 from handoff_service.usecases.common.redaction import given_with, load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
+from handoff_service.usecases.handoff.cache import HandoffCache
 from handoff_service.usecases.handoff.load import load_handoff
 from handoff_service.usecases.handoff.messages import HistoricalMessage, PreparedHandoff, PrepareHandoff
 from handoff_service.usecases.handoff.native import delivery_totals, replaced
@@ -51,12 +52,12 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
             handoff_id, asked = await _first_try(tx, row, request) if automatic else (new_id("h"), request)
             hide = await load_filter(service, tx, caller, row, given)
             inputs, delivery, warnings = await load_handoff(service, tx, caller, row, asked, handoff_id, hide)
+            cache = HandoffCache(service, row.key, request.target.model, await service.cache.metas(tx, row))
 
+        inputs = cache.counting(inputs)
         plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
         async with service.store.read(snapshot=False) as tx:
-            items = plan.attachments.applied(
-                await tx.items.load(row.key, [*plan.positions, *reasoning_positions(inputs)])
-            )
+            items = plan.attachments.applied(await cache.load(tx, [*plan.positions, *reasoning_positions(inputs)]))
             items = await tx.blobs.fill(row.key, items.values())
             runs = await tx.records.get_many(RUNS, row.key, (item.run_id for item in items.values()))
         if not items.keys() >= set(plan.positions):
@@ -80,6 +81,7 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
                 continue
             await _record(ThreadWriter(tx, locked, service.settings.limits), asked, delivery)
             saved = await idempotency.keep(tx, row.key, handoff)
+            cache.keep()  # under the lock, so an erase comes after this and clears it
             break
     assert saved is not None
     if not request.read_token_seconds:
