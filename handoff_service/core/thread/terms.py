@@ -78,6 +78,7 @@ def term_hashes(text: str) -> "array[int]":
             found.clear()
     terms = array("I", sorted(found))
     if runs:
+        forget_words()  # which are by now this text's alone, and take megabytes
         parts, terms = zip(*map(by_first_byte, [*runs, terms]), strict=True), array("I")
         for of_each_run in parts:
             terms.extend(sorted(set().union(*of_each_run)))
