@@ -38,10 +38,12 @@ def opened(response):
     return response | {"payload": json.loads(response["payload"]), "text": response["payload"]}
 
 
-async def context(api, thread_id, target=(), **fields):
+async def context(api, thread_id, target=(), *, recorded=(), **fields):
+    """`recorded` are faults that the thread's own request had, which an untouched context keeps."""
     request = asking(thread_id, target, **fields)
     made = opened(await api.PrepareContext(**request))
-    assert faults(request["target"]["format"], made["payload"], request["target"].get("template", "")) == []
+    found = faults(request["target"]["format"], made["payload"], request["target"].get("template", ""))
+    assert [fault for fault in found if fault not in recorded] == []
     assert made["budget"]["used_tokens"] <= made["budget"]["window"]
     return made
 

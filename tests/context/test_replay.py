@@ -27,12 +27,21 @@ async def test_a_replayed_log_fits_keeps_its_requests_and_holds_its_prefix(log, 
     assert tally.requests > 100 and tally.cuts > 2 and tally.is_sound(window), tally
 
 
+def own_faults(format, log):
+    """Our rules are stricter than OpenAI, which took these requests with blank results and repeated ids."""
+    if not (log.parent.name.startswith("openai") and not log.name.startswith("swe-agent")):
+        return ()
+    body = json.loads(log.read_bytes())
+    return faults(format, {"messages": body} if isinstance(body, list) else body)
+
+
 @pytest.mark.parametrize("log", [*(pytest.param(path, id=path.name) for path in SAMPLES), *needs.shared_logs()])
 async def test_any_imported_log_has_a_context_in_every_format(api, log):
-    thread = (await api.import_log(log.read_bytes()))["thread_id"]
+    imported = await api.import_log(log.read_bytes())
     for format in FORMATS:
         target = {"model": MODELS.get(format, "gpt-5"), "format": format, "context_window": 12_000}
-        made = await context(api, thread, target)
+        recorded = own_faults(format, log) if format == imported["format"] else ()
+        made = await context(api, imported["thread_id"], target, recorded=recorded)
         assert made["budget"]["used_tokens"] <= made["budget"]["trigger"]
 
 

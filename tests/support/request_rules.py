@@ -139,10 +139,15 @@ def _openai_message(raw):
     return Message(raw["role"].replace("developer", "system"), texts, media=len(parts) - len(texts))
 
 
-def _add_result(messages, call_id, text):
+def _text_of(content):
+    """Content is a string or a list of blocks, of which any that is not text counts as a word."""
+    return content if isinstance(content, str) else "".join(block.get("text", "block") for block in content)
+
+
+def _add_result(messages, call_id, content):
     if not (messages and messages[-1].results):
         messages.append(Message("user"))
-    messages[-1].results.append((call_id, None, text))
+    messages[-1].results.append((call_id, None, _text_of(content)))
 
 
 def _read_chat(payload, found):
@@ -188,7 +193,7 @@ def _read_responses(payload, found):
 
 
 def _read_anthropic(payload, found):
-    messages = [Message("system", [payload["system"]])] if "system" in payload else []
+    messages = [Message("system", [_text_of(payload["system"])])] if "system" in payload else []
     for raw in payload["messages"]:
         if raw["role"] == "system":
             found.append("system: belongs at the top level")
@@ -202,7 +207,7 @@ def _read_anthropic(payload, found):
             elif block["type"] == "tool_result":
                 if index > len(message.results):
                     found.append("pairing: results do not open their message")
-                message.results.append((block["tool_use_id"], None, block["content"]))
+                message.results.append((block["tool_use_id"], None, _text_of(block["content"])))
             elif block["type"] in ("image", "document"):
                 message.media += 1
             else:
@@ -210,7 +215,8 @@ def _read_anthropic(payload, found):
                     found.append("state: thinking does not open its message")
                 message.state += 1
         messages.append(message)
-    return messages, [(tool["name"], tool["input_schema"]) for tool in payload.get("tools", ())]
+    own = [tool for tool in payload.get("tools", ()) if tool.get("type", "custom") == "custom"]
+    return messages, [(tool["name"], tool["input_schema"]) for tool in own]
 
 
 def _read_gemini(payload, found):
@@ -236,7 +242,13 @@ def _read_gemini(payload, found):
                 found.append("blank: a part")
         messages.append(message)
     declared = [each for tool in payload.get("tools", ()) for each in tool["functionDeclarations"]]
-    return messages, [(each["name"], each["parametersJsonSchema"]) for each in declared]
+    return messages, [(each["name"], _gemini_schema(each)) for each in declared]
+
+
+def _gemini_schema(declaration):
+    """A JSON Schema, or Gemini's own, which spells types in capitals and may be left out."""
+    own = declaration.get("parameters", {"type": "OBJECT"})
+    return declaration.get("parametersJsonSchema", own | {"type": own["type"].lower()})
 
 
 def _read_bedrock(payload, found):
@@ -251,7 +263,7 @@ def _read_bedrock(payload, found):
             elif call := block.get("toolUse"):
                 message.calls.append((call["toolUseId"], call["name"], call["input"]))
             elif result := block.get("toolResult"):
-                message.results.append((result["toolUseId"], None, "".join(b["text"] for b in result["content"])))
+                message.results.append((result["toolUseId"], None, _text_of(result["content"])))
             elif "reasoningContent" in block:
                 message.state += 1
             else:

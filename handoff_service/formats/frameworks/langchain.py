@@ -22,7 +22,7 @@ def with_pairs_as_messages(history: Sequence[object]) -> Sequence[object]:
     """LangChain also takes a message as a `(role, content)` tuple."""
     if tuple not in map(type, history):
         return history
-    return [dict(zip(("role", "content"), it, strict=True)) if _is_pair(it) else it for it in history]
+    return [{"role": it[0], "content": it[1]} if isinstance(it, tuple) and _is_pair(it) else it for it in history]
 
 
 def _is_pair(message: object) -> bool:

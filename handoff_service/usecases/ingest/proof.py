@@ -86,7 +86,7 @@ async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim
     if claim.preface and not is_made_of(claim.preface, map(hide, await _prompts(tx, row))):
         return False  # a target with no system role has the prompt above the note; other words there quote it
     named = _LAUNCH_FILE.fullmatch(claim.file)
-    if named and await tx.records.get(DELIVERIES, row.key, named[1]):
+    if named and await tx.records.get_many(DELIVERIES, row.key, [named[1]]):
         return True
     if claim.notes and not (claim.items or claim.results):
         return await _carried_notes(tx, row, claim.notes)
