@@ -28,8 +28,8 @@ async def test_a_replayed_log_fits_keeps_its_requests_and_holds_its_prefix(log, 
 
 
 def own_faults(format, log):
-    """Our rules are stricter than OpenAI, which took these requests with blank results and repeated ids."""
-    if not (log.parent.name.startswith("openai") and not log.name.startswith("swe-agent")):
+    """Our rules are stricter than the providers, which took these real requests with blank texts or repeated ids."""
+    if log in SAMPLES or log.name.startswith("swe-agent"):  # that one is a trajectory, and no request
         return ()
     body = json.loads(log.read_bytes())
     return faults(format, {"messages": body} if isinstance(body, list) else body)

@@ -103,3 +103,9 @@ def test_junk_never_raises(sample, length, junk):
     found = measured(Attachment(data=sample[:length] + junk))
     assert found.data == sample[:length] + junk
     assert attachment_tokens(found, resolve_model("gpt-4o").media) > 0
+
+
+def test_an_image_whose_bytes_give_no_size_costs_the_most_that_its_provider_charges():
+    unreadable = Attachment(media_type="image/png", data=b"\x89PNG\r\n\x1a\n")
+    assert attachment_tokens(unreadable, resolve_model("gpt-4o").media) == 85 + 8 * 170
+    assert attachment_tokens(unreadable, None) == 8_192

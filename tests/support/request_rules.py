@@ -236,7 +236,7 @@ def _read_gemini(payload, found):
                 if not isinstance(result["response"], dict):
                     found.append("pairing: a response is not an object")
                 message.results.append((result.get("id", ""), result["name"], str(result["response"])))
-            elif part.keys() & {"inlineData", "fileData"}:
+            elif part.keys() & {"inlineData", "fileData", "inline_data", "file_data"}:
                 message.media += 1
             else:
                 found.append("blank: a part")
@@ -252,7 +252,7 @@ def _gemini_schema(declaration):
 
 
 def _read_bedrock(payload, found):
-    messages = [Message("system", [block["text"] for block in payload["system"]])] if "system" in payload else []
+    messages = [Message("system", [_text_of(payload["system"])])] if "system" in payload else []
     for raw in payload["messages"]:
         if raw["role"] == "system":
             found.append("system: belongs at the top level")

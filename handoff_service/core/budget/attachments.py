@@ -8,6 +8,7 @@ from handoff_service.core.thread.items import Attachment
 
 WORST_IMAGE_TOKENS = 8_192
 WORST_FILE_TOKENS = 4_096
+_LARGEST_SIDE = 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,12 @@ def attachment_tokens(attachment: Attachment, pricing: MediaPricing | None) -> i
             return pricing.base_tokens + ceil(
                 _cells(attachment.width, attachment.height, pricing) * pricing.cell_tokens
             )
+        if pricing and attachment.size:  # its bytes do not say, so it costs the most that the provider charges
+            short = pricing.max_short_side or _LARGEST_SIDE
+            largest = Attachment(
+                media_type=attachment.media_type, width=pricing.max_long_side or _LARGEST_SIDE, height=short
+            )
+            return min(attachment_tokens(largest, pricing), WORST_IMAGE_TOKENS)
         return WORST_IMAGE_TOKENS
     if pricing and pricing.page_tokens and attachment.pages > 0:
         return attachment.pages * pricing.page_tokens
