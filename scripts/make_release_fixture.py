@@ -24,7 +24,7 @@ from tests.support.fake_model import Status, fake_model
 from tests.support.service import TARGET, assistant, command, fails, running, user
 
 _TESTS = Path(__file__).parents[1] / "tests"
-_MAY_BE_EMPTY = {"leases"}
+_MAY_BE_EMPTY = {"leases", "many_terms"}  # only a running job, and the index of a huge item, fill these
 
 
 async def _handoffs(api: Any) -> None:
