@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import grpc
@@ -50,15 +51,16 @@ def private_files() -> Iterator[None]:
         os.umask(mask)
 
 
-def open_channel(address: Address, tls: TlsSettings | None) -> grpc.aio.Channel:
+def open_channel(address: Address, tls: TlsSettings | None, api: Any = grpc.aio) -> Any:
+    """An async channel, or with `grpc` as the `api` a blocking one."""
     options: list[tuple[str, int | str]] = [("grpc.max_receive_message_length", -1)]
     if address.local:  # gRPC would send even this through the proxy in `http_proxy`
         options.append(("grpc.enable_http_proxy", 0))
     if address.path:
         options.append(("grpc.default_authority", "localhost"))
     if tls is None:
-        return grpc.aio.insecure_channel(_target(address), options)
-    return grpc.aio.secure_channel(_target(address), _channel_credentials(tls), options)
+        return api.insecure_channel(_target(address), options)
+    return api.secure_channel(_target(address), _channel_credentials(tls), options)
 
 
 def _target(address: Address) -> str:

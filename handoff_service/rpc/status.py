@@ -49,7 +49,7 @@ def to_status(error: HandoffError) -> grpc.Status:
     return status
 
 
-def from_rpc_error(error: grpc.aio.AioRpcError, address: str, advice: str) -> HandoffError:
+def from_rpc_error(error: grpc.RpcError, address: str, advice: str) -> HandoffError:
     """`advice` is for when nothing answers."""
     packed = dict(tuple(error.trailing_metadata() or ())).get(_DETAILS_KEY, b"")
     info = error_details_pb2.ErrorInfo()

@@ -29,7 +29,7 @@ async def each_worker(server):
     """A client of each of the server's workers."""
     async with AsyncExitStack() as stack:
         channels = [await stack.enter_async_context(it) for it in await channel_to_each(server)]
-        yield [Api(Remote(channel, Settings(), ""), server.address) for channel in channels]
+        yield [Api(Remote(channel, None, Settings(), ""), server.address) for channel in channels]
 
 
 def logged(server, message):
@@ -100,7 +100,7 @@ async def test_workers_share_a_unix_socket_and_die_with_their_parent(tmp_path_fa
         async with AsyncExitStack() as stack:
             for _ in workers:
                 channel = grpc.aio.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)])
-                api = Api(Remote(await stack.enter_async_context(channel), Settings(), ""), server.address)
+                api = Api(Remote(await stack.enter_async_context(channel), None, Settings(), ""), server.address)
                 assert await api.texts(await api.thread(user("hello"))) == ["hello"]
             for worker in workers:  # the one that listens, and one connection
                 assert len([it for it in worker.net_connections("unix") if it.laddr]) == 2

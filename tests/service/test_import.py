@@ -165,3 +165,10 @@ async def test_a_real_log_imported_as_it_grows_gives_the_same_thread(tmp_path, p
         pages = [(await api.ListItems(thread_id=thread, page_size=1_000))["items"] for thread in (whole, grown)]
     expected, found = ([item | {"position": 0} for item in page] for page in pages)
     assert found == expected != []
+
+
+async def test_an_upload_that_is_refused_in_mid_write_gets_the_servers_reason(api):
+    log = json.dumps([{"role": "user", "content": "word " * 4_000_000}]).encode()
+    for _ in range(10):
+        with fails("THREAD_NOT_FOUND"):
+            await api.import_log(log, thread_id="absent")
