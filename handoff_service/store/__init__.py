@@ -8,17 +8,18 @@ from importlib.util import find_spec
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason, missing_extra
-from handoff_service.store import bulk, leases
-from handoff_service.store.blobs import Blobs
+from handoff_service.store import bulk
 from handoff_service.store.claims import Claims, abandoned
 from handoff_service.store.database import Access, Database, Transaction
-from handoff_service.store.items import Items
-from handoff_service.store.keys import Keys
 from handoff_service.store.location import file_of
 from handoff_service.store.migrations import migrate, missing_steps
-from handoff_service.store.records import Records
 from handoff_service.store.sqlite.driver import open_sqlite
-from handoff_service.store.threads import ThreadRow, Threads
+from handoff_service.store.tables import leases
+from handoff_service.store.tables.blobs import Blobs
+from handoff_service.store.tables.items import Items
+from handoff_service.store.tables.keys import Keys
+from handoff_service.store.tables.records import Records
+from handoff_service.store.tables.threads import ThreadRow, Threads
 
 _CHECK_SECONDS = 8
 _CLOSING_SECONDS = 5

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from time import monotonic
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Connection, Transaction, batches, marks
+from handoff_service.store.tables.blobs import Blobs
 
 STEP_SECONDS = 0.003
 CLAIM_SECONDS = 5.0

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models.media import with_hashes
-from handoff_service.store.blobs import Blobs
 from handoff_service.store.database import Access, Connection, Database, project_marker
 from handoff_service.store.packing import pack_content, unpack
+from handoff_service.store.tables.blobs import Blobs
 
 MIGRATIONS_TABLE = "handoff_migrations"
 

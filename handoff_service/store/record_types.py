@@ -10,7 +10,7 @@ from handoff_service.core.handoff.delivery import Delivery, Rewind
 from handoff_service.core.handoff.native import DeliveryTotals
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.model import Attempt, ProviderThread, ProviderTurn, Run, Thread
-from handoff_service.store.records import RecordType
+from handoff_service.store.tables.records import RecordType
 
 INNER = "inner"
 

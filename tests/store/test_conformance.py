@@ -11,10 +11,11 @@ from handoff_service.core.limits import Limits
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.core.thread.model import Thread
 from handoff_service.core.thread.terms import query_hashes
-from handoff_service.store import leases, migrations, open_store
+from handoff_service.store import migrations, open_store
 from handoff_service.store.database import Project
 from handoff_service.store.migrations import MIGRATIONS, MIGRATIONS_TABLE
-from handoff_service.store.records import RawRecord
+from handoff_service.store.tables import leases
+from handoff_service.store.tables.records import RawRecord
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed
 from tests.support.service import fails
 

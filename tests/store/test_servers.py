@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store import leases
+from handoff_service.store.tables import leases
 from handoff_service.usecases.common import jobs
 from tests.support.service import assistant, fails, running, user
 

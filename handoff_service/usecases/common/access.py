@@ -10,8 +10,8 @@ from time import monotonic
 from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.identifiers import check_identifier
 from handoff_service.store import Tx
-from handoff_service.store.keys import Key as Key
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.keys import Key as Key
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Scope, Service, new_id, now
 
 _LONGEST_TOKEN = timedelta(days=30)

@@ -13,8 +13,8 @@ from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta, renewed
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
-from handoff_service.store.items import within_bytes
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.threads import ThreadRow
 
 V = TypeVar("V")
 _Key = tuple[Hashable, ...]

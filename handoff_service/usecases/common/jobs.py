@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store import Store, leases
+from handoff_service.store import Store
+from handoff_service.store.tables import leases
 
 LEASE_SECONDS = 15.0
 """How long a job stays claimed after its server dies."""

@@ -12,8 +12,8 @@ from handoff_service.redaction.redactor import Redactor, may_be_text
 from handoff_service.redaction.scanner import KnownSecrets
 from handoff_service.redaction.thread import Filter, SecretFilter, ThreadSecrets
 from handoff_service.store import Tx, bulk
-from handoff_service.store.items import within_bytes
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import with_sizes
 

@@ -9,7 +9,7 @@ from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta
 from handoff_service.redaction.redactor import may_be_text
 from handoff_service.redaction.thread import Filter
-from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.store.tables.threads import ThreadRow, thread_not_found
 from handoff_service.usecases.common.cache import item_weight
 from handoff_service.usecases.common.counts import RememberedCounts
 from handoff_service.usecases.common.service import Service

@@ -14,9 +14,9 @@ from handoff_service.core.thread.projection import span
 from handoff_service.formats.parsing.values import check_depth, section, total
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CHECKPOINTS, StoredCheckpoint
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.pruning import hold_thread
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.summarisers.calls import failure
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token

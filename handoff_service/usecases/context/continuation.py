@@ -6,8 +6,8 @@ from functools import partial
 from handoff_service.core.context.continuation import FOLLOW_UP_PROMPT, Continuation, answered_turn
 from handoff_service.core.context.planner import under_cut
 from handoff_service.core.errors import invalid
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CUTS, MODEL_STATES
+from handoff_service.store.tables.pruning import hold_thread
 from handoff_service.usecases.common.idempotency import IdempotencyRecord, tries
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.choose import earlier_requests, run_planner, with_loaded

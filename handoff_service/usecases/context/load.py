@@ -27,7 +27,7 @@ from handoff_service.core.thread.projection import system_prompt
 from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx
 from handoff_service.store.record_types import CUTS, DELIVERIES, MODEL_STATES, PROVIDER_THREADS, StoredCompactionPoint
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.redaction import given_with, load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import resolve_target

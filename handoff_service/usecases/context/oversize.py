@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from handoff_service.core.context.model_state import ModelState
 from handoff_service.models.overflow import ErrorVerdict
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import MODEL_STATES
+from handoff_service.store.tables.pruning import hold_thread
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.context.choose import choose
 from handoff_service.usecases.context.messages import ContextId, PrepareContext

@@ -9,8 +9,8 @@ from handoff_service.core.context.planner import not_carried_by, warnings_of
 from handoff_service.core.context.render import replies
 from handoff_service.core.text import compact_json
 from handoff_service.store import Tx
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CUTS, MODEL_STATES, StoredCompactionPoint
+from handoff_service.store.tables.pruning import hold_thread
 from handoff_service.usecases.common.idempotency import tries
 from handoff_service.usecases.common.redaction import redacting
 from handoff_service.usecases.common.service import Caller, Service

@@ -14,9 +14,9 @@ from handoff_service.core.thread.items import ProviderState
 from handoff_service.formats.importers import read_tools
 from handoff_service.formats.wire import render_tools
 from handoff_service.store import Tx
-from handoff_service.store.pruning import changed_since
 from handoff_service.store.record_types import CHECKPOINTS, StoredCheckpoint
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.pruning import changed_since
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.messages import PrepareContext
 

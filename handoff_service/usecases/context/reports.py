@@ -14,8 +14,8 @@ from handoff_service.formats.parsing.values import first, section
 from handoff_service.formats.wire.response import read_usage
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.overflow import ErrorVerdict, classify_error
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import MODEL_STATES
+from handoff_service.store.tables.pruning import hold_thread
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import parse_json

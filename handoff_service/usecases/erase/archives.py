@@ -16,7 +16,7 @@ from handoff_service.core.thread.model import Thread
 from handoff_service.store import bulk
 from handoff_service.store.packing import pack_content
 from handoff_service.store.record_types import RECORD_TYPES, SUMMARIES, StoredSummary
-from handoff_service.store.records import RawRecord
+from handoff_service.store.tables.records import RawRecord
 from handoff_service.usecases.erase.derived import Derived
 from handoff_service.usecases.summaries.archive import replacing
 from handoff_service.usecases.threads.branches import identity_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from handoff_service.store import Tx
-from handoff_service.store.items import ItemRow
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.threads.branches import identity_of, is_merged_id, merged_id
 
 

@@ -10,7 +10,7 @@ from handoff_service.core.text import compact_json
 from handoff_service.core.thread.erasure import MARKER, Traces
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store.record_types import CHECKPOINTS, CUTS, REPLIES, SAVED_RESPONSES
-from handoff_service.store.records import RawRecord, RecordType
+from handoff_service.store.tables.records import RawRecord, RecordType
 
 HOLDING_TEXT: tuple[RecordType[Any], ...] = (SAVED_RESPONSES, CUTS, CHECKPOINTS, REPLIES)
 """The types of record, summaries apart, that may hold what an item said."""

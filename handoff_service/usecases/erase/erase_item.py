@@ -13,12 +13,12 @@ from handoff_service.core.thread.erasure import Traces, erased
 from handoff_service.core.thread.items import Item
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
-from handoff_service.store.items import ItemRow
-from handoff_service.store.knowledge import Knowledge
 from handoff_service.store.packing import ERASED
 from handoff_service.store.record_types import DELIVERIES
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.knowledge import Knowledge
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service
 from handoff_service.usecases.erase.archives import Sought, erase_from_archive

@@ -10,9 +10,9 @@ from handoff_service.core.thread.items import Kind
 from handoff_service.core.thread.terms import query_hashes
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Project
-from handoff_service.store.items import ItemRow
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 
 MOST_NAMED = 200
 _LOADED_BYTES = 64 * MIB

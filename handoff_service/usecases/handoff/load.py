@@ -22,7 +22,7 @@ from handoff_service.formats.agents import AGENT_OVERHEAD
 from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx
 from handoff_service.store.record_types import RUNS
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import resolve_target
 from handoff_service.usecases.common.turn import loaded_turn

@@ -22,7 +22,7 @@ from handoff_service.models.tokens import count_tokens
 from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx, bulk
 from handoff_service.store.record_types import DELIVERIES
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.redaction import load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service

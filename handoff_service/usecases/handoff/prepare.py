@@ -22,7 +22,7 @@ from handoff_service.core.thread.model import Run
 from handoff_service.core.thread.projection import item_text
 from handoff_service.store import Tx
 from handoff_service.store.record_types import DELIVERIES, DELIVERY_TOTALS, RUNS
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.access import issue_read_token
 from handoff_service.usecases.common.idempotency import IdempotencyRecord, is_automatic, tries
 from handoff_service.usecases.common.redaction import given_with, load_filter, redacting

@@ -16,11 +16,11 @@ from handoff_service.core.text import compact_json, one_line
 from handoff_service.core.thread.items import Attachment, Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
 from handoff_service.store import Tx, bulk
-from handoff_service.store.items import ItemRow
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import SOURCES, ImportedSource
-from handoff_service.store.records import RawRecord
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.records import RawRecord
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_path, scratch_space
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.ingest.matching import match_items, matching_for

@@ -15,10 +15,10 @@ import anyio
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status
 from handoff_service.formats.parsing.embedded import without_files
 from handoff_service.store import Tx
-from handoff_service.store.items import ItemRow
 from handoff_service.store.packing import PackedItem, unpack
 from handoff_service.store.record_types import ImportedSource
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.ingest.staging import Spool, Staged
 
 _MESSAGES = (Kind.USER_MESSAGE, Kind.ASSISTANT_MESSAGE)

@@ -16,7 +16,7 @@ from handoff_service.redaction.redactor import Redactor
 from handoff_service.redaction.scanner import KnownSecrets
 from handoff_service.store import Tx
 from handoff_service.store.record_types import DELIVERIES
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.redaction import load_filter
 from handoff_service.usecases.common.service import Caller, Service
 

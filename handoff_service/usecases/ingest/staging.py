@@ -22,7 +22,7 @@ from handoff_service.store import bulk
 from handoff_service.store.claims import BATCH_BYTES, BATCH_ROWS
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import TURNS
-from handoff_service.store.records import RawRecord
+from handoff_service.store.tables.records import RawRecord
 from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.writer import packed
 

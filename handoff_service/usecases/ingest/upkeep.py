@@ -1,6 +1,6 @@
 """The background work that new items may make due."""
 
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.curator import curate_if_due
 from handoff_service.usecases.summaries.background import summarise_if_due

@@ -15,8 +15,8 @@ from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
 from handoff_service.store.packing import PackedItem, pack
 from handoff_service.store.record_types import ATTEMPTS, DELIVERIES, DELIVERY_TOTALS, PROVIDER_THREADS, RUNS, TURNS
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import new_id, now
 
 _ROOT_NODE = "root"

@@ -14,11 +14,11 @@ from handoff_service.core.limits import MIB
 from handoff_service.core.text import one_line
 from handoff_service.core.thread.items import Item, Kind, Status
 from handoff_service.store import Tx
-from handoff_service.store.items import within_bytes
-from handoff_service.store.knowledge import Knowledge
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import CURATOR_PROGRESS, CuratorProgress
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.knowledge import Knowledge
+from handoff_service.store.tables.pruning import hold_thread
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.redaction import filter_of
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.editor import Changed, EntryChanges, KnowledgeEditor, open_editor

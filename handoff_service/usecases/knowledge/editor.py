@@ -14,7 +14,7 @@ from handoff_service.core.knowledge.entry import (
     WordingHistory,
 )
 from handoff_service.store import Tx
-from handoff_service.store.knowledge import Knowledge
+from handoff_service.store.tables.knowledge import Knowledge
 from handoff_service.usecases.common.service import Caller, new_id, now
 
 _MOST_RETIRED = 2_000

@@ -10,8 +10,8 @@ from handoff_service.core.knowledge.grounding import model_wording
 from handoff_service.core.read.slices import position_in
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.store import Tx
-from handoff_service.store.knowledge import Knowledge
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.knowledge import Knowledge
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.editor import KnowledgeEditor, open_editor

@@ -4,8 +4,8 @@ from handoff_service.core.knowledge.block import ProjectNotes, note_text
 from handoff_service.core.knowledge.entry import KnowledgeEntry
 from handoff_service.core.thread.items import Kind
 from handoff_service.store import Tx
-from handoff_service.store.knowledge import Knowledge
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.knowledge import Knowledge
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 
 

@@ -20,9 +20,9 @@ from handoff_service.core.thread.items import Item, Kind
 from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access, Place, Project
-from handoff_service.store.items import within_bytes
-from handoff_service.store.summaries import summaries_in
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.summaries import summaries_in
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.redaction import load_filter, redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.knowledge.notes import searchable_notes

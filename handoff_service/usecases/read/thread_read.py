@@ -24,8 +24,8 @@ from handoff_service.core.work.text import RECORD_ID
 from handoff_service.redaction.thread import Filter
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
-from handoff_service.store.items import ItemRow, within_bytes
-from handoff_service.store.summaries import Summaries
+from handoff_service.store.tables.items import ItemRow, within_bytes
+from handoff_service.store.tables.summaries import Summaries
 from handoff_service.usecases.common.redaction import filter_of, redacting
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.threads.manage import newest_runs

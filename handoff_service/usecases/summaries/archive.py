@@ -14,7 +14,7 @@ import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import Tx
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller
 from handoff_service.usecases.threads.export import ExportFormat, write_export
 

@@ -7,9 +7,9 @@ each write, and to every thread each minute.
 from functools import partial
 
 from handoff_service.core.summaries.coverage import gaps
-from handoff_service.store.pruning import weigh
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.pruning import weigh
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.summaries.breaker import is_resting
 from handoff_service.usecases.summaries.compaction import Compaction, Reach

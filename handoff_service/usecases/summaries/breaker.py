@@ -9,9 +9,9 @@ from math import ceil
 from handoff_service.config.summaries import BreakerSettings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.store import Tx
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import MODEL_CALLS, ModelCalls
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.pruning import hold_thread
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Service
 
 _HOUR = 3600

@@ -18,9 +18,9 @@ from handoff_service.core.summaries.coverage import (
 from handoff_service.core.summaries.prompts import LABEL_TOKENS, Chunker, Excerpt
 from handoff_service.core.thread.meta import StoredItemMeta, split_system
 from handoff_service.models.tokens import count_tokens
-from handoff_service.store.pruning import changed_since
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.store.tables.pruning import changed_since
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow, thread_not_found
 from handoff_service.usecases.common.redaction import filter_of
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.summaries.archive import archive

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import anyio
 
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.store import Tx, leases
-from handoff_service.store.pruning import hold_thread
+from handoff_service.store import Tx
+from handoff_service.store.tables import leases
+from handoff_service.store.tables.pruning import hold_thread
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.threads.manage import NamedThread
 

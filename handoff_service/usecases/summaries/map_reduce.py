@@ -11,9 +11,9 @@ from handoff_service.core.errors import HandoffError
 from handoff_service.core.summaries.prompts import SYSTEM, Chunker, Excerpt, PromptChunk, words_for
 from handoff_service.core.thread.meta import ItemMeta
 from handoff_service.redaction.thread import Filter
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import REPLIES, CachedReply
-from handoff_service.store.threads import ThreadRow, thread_not_found
+from handoff_service.store.tables.pruning import hold_thread
+from handoff_service.store.tables.threads import ThreadRow, thread_not_found
 from handoff_service.summarisers.calls import Ending, failure
 from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.summaries.model import TOO_LONG, Model

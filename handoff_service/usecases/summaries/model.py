@@ -16,7 +16,7 @@ from handoff_service.core.endpoint import Endpoint
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.models.catalog import resolve_model
 from handoff_service.models.tokens import count_tokens, exact_counter
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.summarisers import complete
 from handoff_service.summarisers.calls import failure
 from handoff_service.usecases.common.service import Service

@@ -10,11 +10,12 @@ from handoff_service.core.errors import HandoffError, Reason, invalid
 from handoff_service.core.limits import Limits
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.items import Item, Kind, Status
-from handoff_service.store import Tx, pruning
+from handoff_service.store import Tx
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import CUTS
-from handoff_service.store.summaries import Summaries, threads_with_summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables import pruning
+from handoff_service.store.tables.summaries import Summaries, threads_with_summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.writer import packed
 from handoff_service.usecases.summaries.archive import archive

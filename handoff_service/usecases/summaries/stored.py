@@ -7,8 +7,8 @@ from handoff_service.core.request.layout import ExtraBlock
 from handoff_service.core.summaries.coverage import Summary
 from handoff_service.core.thread.items import Item, Kind
 from handoff_service.store import Tx
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.service import Caller, Service
 

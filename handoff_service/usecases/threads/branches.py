@@ -14,11 +14,11 @@ from handoff_service.core.thread.model import Run, RunStatus, Thread
 from handoff_service.store import Tx
 from handoff_service.store.claims import BATCH_ROWS, item_batches
 from handoff_service.store.database import batches
-from handoff_service.store.items import ItemRow
 from handoff_service.store.packing import PackedItem
 from handoff_service.store.record_types import ORIGIN, REWINDS, RUNS, ForkOrigin
-from handoff_service.store.summaries import Summaries
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.summaries import Summaries
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed, run_not_found

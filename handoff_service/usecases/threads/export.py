@@ -19,8 +19,8 @@ from handoff_service.core.thread.model import Thread
 from handoff_service.core.thread.projection import describe, reference, shown_text
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
-from handoff_service.store.items import ItemRow
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import ItemRow
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.scratch import scratch_space
 from handoff_service.usecases.common.service import Caller, Service
 

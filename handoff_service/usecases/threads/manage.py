@@ -13,10 +13,10 @@ from handoff_service.core.text import compact_json
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.model import ProviderThread, Run, Thread
 from handoff_service.store import Tx
-from handoff_service.store.items import within_bytes
-from handoff_service.store.pruning import hold_thread
 from handoff_service.store.record_types import DELIVERIES, PROVIDER_THREADS, RUNS, SAVED_RESPONSES, SavedResponse
-from handoff_service.store.threads import ThreadRow
+from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.pruning import hold_thread
+from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token

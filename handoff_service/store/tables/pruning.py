@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.thread.items import Kind, Status
-from handoff_service.store.blobs import Blobs
 from handoff_service.store.claims import Claims
 from handoff_service.store.database import Connection, Transaction
 from handoff_service.store.packing import PackedItem
+from handoff_service.store.tables.blobs import Blobs
 
 _HELD = "thread_key = ? AND position BETWEEN ? AND ? AND undone = 0 AND pruned = 0"
 _PRUNABLE = (

@@ -11,10 +11,10 @@ from handoff_service.core.thread.features import ItemFeatures
 from handoff_service.core.thread.items import Attachment, Item, Kind, Status
 from handoff_service.core.thread.meta import Size, StoredItemMeta
 from handoff_service.store import bulk
-from handoff_service.store.blobs import Blobs
 from handoff_service.store.claims import SHOWN_ITEM
 from handoff_service.store.database import Connection, Place, Row, batches, marks
 from handoff_service.store.packing import ERASED, PackedItem, unpack
+from handoff_service.store.tables.blobs import Blobs
 
 SMALL_BODY_BYTES = 256 * 1024
 """Up to this size an item is read along with its row, and is decoded without leaving the event loop."""

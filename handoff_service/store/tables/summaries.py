@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from handoff_service.core.summaries.coverage import Summary, outermost
 from handoff_service.store.database import Connection, Project
 from handoff_service.store.record_types import INNER, REPLIES, SUMMARIES, StoredSummary
-from handoff_service.store.records import Records
+from handoff_service.store.tables.records import Records
 
 
 class Summaries:
