@@ -69,7 +69,7 @@ def is_orphan_result(item: Item) -> bool:
 
 
 def with_result(open_item: Item, result: Item) -> Item:
-    """`open_item` completed by the orphan `result`, exactly as if they had been read together."""
+    """`open_item` with the output and status of the orphan `result`."""
     draft, earlier, later = reopen(open_item), open_item.original, result.original
     draft.original = earlier.then(later) if earlier and later else earlier or later
     return complete(draft, result.output, result.status, result.exit_code, result.attachments)

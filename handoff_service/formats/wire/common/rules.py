@@ -77,6 +77,7 @@ class Rules:
     media_types: frozenset[str] = IMAGES | {ANY_IMAGE, PDF}
     image_links: tuple[str, ...] = WEB
     pdf_links: tuple[str, ...] = WEB
+    templates_without_pdfs: tuple[str, ...] = ()
     media_limits: MediaLimits = NO_LIMITS
     # Whether a tool's result can hold media, and links among them. What it cannot hold follows in a user's message.
     result_media: bool = False
@@ -110,9 +111,8 @@ def narrowed(base: Rules, model_rules: Mapping[str, Mapping[str, Any]], profile:
     changes: dict[str, Any] = {}
     for key in (profile.family, *profile.traits):
         changes |= model_rules.get(key, {})
+    takes_pdfs = profile.accepts_pdfs and profile.template not in base.templates_without_pdfs
     media = frozenset(
-        kind
-        for kind in base.media_types
-        if (profile.accepts_images if kind.startswith("image/") else profile.accepts_pdfs)
+        kind for kind in base.media_types if (profile.accepts_images if kind.startswith("image/") else takes_pdfs)
     )
     return replace(base, model=profile.model, media_types=media, **changes | _TEMPLATES[profile.template])

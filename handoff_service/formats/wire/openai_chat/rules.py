@@ -18,6 +18,7 @@ RULES = Rules(
     has_system_messages=True,
     results_share_message=False,
     pdf_links=(),
+    templates_without_pdfs=("mistral", "strict"),  # Mistral's validator knows no part of the type `file`
 )
 
 _NEEDS_REASONING = {"unsigned_reply": {"reasoning_content": " "}, "issues_unnamed_state": True}

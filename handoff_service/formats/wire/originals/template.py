@@ -7,11 +7,12 @@ as a shortened result, shows in the message. A hole is an object with the key `$
 import base64
 import json
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
-from handoff_service.core.text import one_line, printable, well_formed
+from handoff_service.core.text import compact_json, one_line, printable, well_formed
 from handoff_service.core.thread.items import Item
 from handoff_service.formats.parsing.embedded import NAME_PREFIX
 from handoff_service.formats.parsing.values import Malformed, plain, to_json
@@ -123,7 +124,7 @@ class Cutter:
             return value
         if state and key in _SIGNATURE_KEYS and f'"thoughtSignature":"{value}"' in state.data_json:
             return self._hole("signature")
-        hole = self._slice(value) or self._wrapped(value)
+        hole = self._slice(value) or self.wrapped(value)
         hole = hole or (self._file(value) if self._files and key in _FILE_KEYS else None)
         if not hole and len(value) > _LONGEST_LITERAL:
             raise Unfit
@@ -155,7 +156,7 @@ class Cutter:
                 return {HOLE: self._field, "slice": [start, self._at, len(whole)]}
         return None
 
-    def _wrapped(self, value: str) -> Json | None:
+    def wrapped(self, value: str) -> Json | None:
         """Codex quotes some outputs in a JSON object, from which the item's was taken."""
         if not (self._item.call and value.startswith('{"output":')):
             return None
@@ -188,6 +189,16 @@ class Cutter:
     def _hole(self, name: str) -> Json:
         self.holes.append(name)
         return {HOLE: name}
+
+
+def rewrapped(item: Item, sent_output: str) -> Item:
+    """`item`, whose result came later as `sent_output`, with any JSON around that output put into its template."""
+    cutter = Cutter(item, Limits(), drop_nulls=False)
+    if not (item.original and item.original.parts and (hole := cutter.wrapped(sent_output))):
+        return item
+    *earlier, last = item.original.parts
+    parts = (*earlier, last.replace(compact_json({HOLE: "output"}), compact_json(hole)))
+    return replace(item, original=replace(item.original, parts=parts, escapes=cutter.escapes))
 
 
 def fill(template: Any, item: Item, call: Call | None) -> Any:
