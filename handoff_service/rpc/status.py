@@ -1,6 +1,7 @@
 """The one place where a `HandoffError` becomes a gRPC status, and back."""
 
 from datetime import timedelta
+from typing import Any
 
 import grpc
 from google.protobuf.any_pb2 import Any as AnyMessage
@@ -51,7 +52,8 @@ def to_status(error: HandoffError) -> grpc.Status:
 
 def from_rpc_error(error: grpc.RpcError, address: str, advice: str) -> HandoffError:
     """`advice` is for when nothing answers."""
-    packed = dict(tuple(error.trailing_metadata() or ())).get(_DETAILS_KEY, b"")
+    trailers: Any = error.trailing_metadata() or ()  # pairs in both gRPC clients, whatever their stubs say
+    packed = dict(tuple(trailers)).get(_DETAILS_KEY, b"")
     info = error_details_pb2.ErrorInfo()
     if any(detail.Unpack(info) for detail in status_pb2.Status.FromString(packed).details):
         reason = Reason.__members__.get(info.reason, Reason.INTERNAL)

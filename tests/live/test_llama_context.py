@@ -45,6 +45,7 @@ async def record(api, made, reply):
     await api.Append(thread_id=made["thread_id"], response_json=reply.to_json())
 
 
+@pytest.mark.timeout(900)  # the model shares the processors with the other tests
 async def test_a_conversation_of_five_windows_runs_to_its_end(database, url, chat):
     endpoint = Endpoint(MODEL, base_url=url, context_window=WINDOW, timeout_seconds=1_200)
     async with running(database, summaries=SummarySettings(chat=endpoint, summary_tokens=256)) as api:

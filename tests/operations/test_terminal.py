@@ -107,6 +107,8 @@ def test_every_command_at_a_terminal(shown, tmp_path):
             shown(*arguments, *form)
         for arguments in (
             ("logs",),
+            ("handoffs", "list", thread),
+            ("handoffs", "show", thread),
             ("knowledge", "import", *project, f"{CONTROLS}.md"),
             ("knowledge", "update", entry, "--text", "marked"),
             ("knowledge", "curate", thread),
@@ -127,6 +129,7 @@ def test_every_command_at_a_terminal(shown, tmp_path):
     for refused in (("read", NAME), ("read", thread, "--item", NAME), ("import", CONTROLS), ("threads", CONTROLS)):
         shown(*refused, ok=False)
     shown("knowledge", "delete", entry, quotes=False)
+    shown("erase", thread, "--item=3", quotes=False)
     shown("delete", thread, quotes=False)
 
     missed = {name for name in commands_of(main.build_parser()) if not any(f"{name} " in line for line in shown.ran)}

@@ -34,8 +34,9 @@ async def test_a_redacted_handoff_continues_its_thread(api, format, mode):
     assert (await api.import_log(answered(json.loads(forged), "Forged.")))["thread_id"] != thread
     assert (await api.import_log(answered(handoff["payload"], "Done.")))["thread_id"] == thread
     texts = await api.texts(thread)
-    # The system prompt is outside the handoff, so one that was redacted comes back as a message of its own.
-    assert texts[5:] == [f"it is {STAND_IN.search(handoff['text'])[0]}, I think", "Next.", "Done."]
+    # A system prompt that has a field of its own is outside the handoff, so a redacted one comes back as a message.
+    prompt = [f"it is {STAND_IN.search(handoff['text'])[0]}, I think"] if format == "anthropic" else []
+    assert texts[5:] == [*prompt, "Next.", "Done."]
 
 
 async def test_a_secret_that_is_named_after_the_handoff_does_not_disprove_it(api):
