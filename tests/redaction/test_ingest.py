@@ -24,6 +24,17 @@ HISTORY = [
 ]
 
 
+@pytest.fixture
+async def hiding(tmp_path):
+    """A server that redacts before storing."""
+    async with running(tmp_path / "hiding.db", redaction=RedactionSettings(before_storing=True)) as api:
+        yield api
+
+
+def stored_in(tmp_path):
+    return b"".join(path.read_bytes() for path in tmp_path.glob("hiding.db*")).decode("latin-1")
+
+
 @pytest.mark.parametrize("mode", ["TOOL_MODE_TEXT", "TOOL_MODE_NATIVE"])
 @pytest.mark.parametrize("format", ["anthropic", "text"])
 async def test_a_redacted_handoff_continues_its_thread(api, format, mode):
@@ -63,6 +74,27 @@ async def test_redacting_before_storing_leaves_no_secret_in_the_database(tmp_pat
             assert "[REDACTED:jwt:" in json.dumps(await api.ListItems(thread_id=thread))
         stored = b"".join(path.read_bytes() for path in tmp_path.glob("hidden.db*")).decode("latin-1")
     assert "[REDACTED:jwt:" in stored and leaked(PLANTED, stored) == []
+
+
+async def test_a_new_threads_title_and_a_forks_are_redacted_before_storing(hiding, tmp_path):
+    asked = {"title": f"Rotate {KEY.value} today", "request_id": "a"}
+    made = await hiding.CreateThread(**asked)
+    forked = await hiding.ForkThread(thread_id=made["thread"]["thread_id"], **asked | {"request_id": "b"})
+    for response in (made, forked):
+        assert STAND_IN.sub("*", response["thread"]["title"]) == "Rotate * today"
+    assert await hiding.CreateThread(**asked) == made
+    assert leaked([KEY], stored_in(tmp_path)) == []
+
+
+@pytest.mark.parametrize("is_export", [False, True])
+async def test_an_imports_title_loses_a_password_that_only_its_items_name(api, hiding, tmp_path, is_export):
+    content = await api.export((await api.import_log(HISTORY))["thread_id"]) if is_export else HISTORY
+    for _ in range(2):
+        imported = await hiding.import_log(content, title=f"Try {PASSWORD.value} first")
+        assert imported["warnings"] == []
+    title = (await hiding.GetThread(thread_id=imported["thread_id"]))["thread"]["title"]
+    assert STAND_IN.sub("*", title) == "Try * first"
+    assert leaked([PASSWORD], stored_in(tmp_path)) == []
 
 
 async def test_erasing_names_the_other_holders_of_a_password(api):

@@ -103,6 +103,7 @@ async def _receive_and_store(
             return row.thread.thread_id if row else request.thread_id
 
         staged = await read_with_proof(service, caller, stage, continued)
+        request = replace(request, title=hide.text(request.title))  # again, now that the log's secrets are known
         async with service.store.write() as tx:
             row = await _destination(tx, caller, request, staged, spool)
             surprises = await _surprises(tx, caller, request, row, staged, spool)

@@ -59,7 +59,7 @@ async def restore_export(
         thread,
         thread_id=named.thread_id or thread.thread_id,
         project=named.project or thread.project,
-        title=named.title or hide.text(thread.title),
+        title=hide.text(named.title or thread.title),
     )
     async with service.store.write() as tx:
         if row := await tx.threads.create(caller.tenant, thread, now(), version):

@@ -23,7 +23,7 @@ from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.service import Caller, Service, new_id, now
 from handoff_service.usecases.ingest.writer import ThreadWriter, packed, run_not_found
 from handoff_service.usecases.summaries.stored import check_cut, in_place_of_pruned
-from handoff_service.usecases.threads.manage import OneThread, checked_title, derived_id, thread_exists
+from handoff_service.usecases.threads.manage import OneThread, derived_id, thread_exists, title_to_store
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class RolledBack:
 
 async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThread:
     """The fork is a copy, so it outlives its parent and is read and searched like any other thread."""
-    idempotency = IdempotencyRecord(request)
+    idempotency, title = IdempotencyRecord(request), await title_to_store(service, request.title)
     async with service.store.write() as tx:
         parent = await tx.threads.lock(caller.tenant, request.thread_id)
         if first := await idempotency.replay(tx, parent.key, OneThread):
@@ -84,7 +84,7 @@ async def fork_thread(service: Service, caller: Caller, request: Fork) -> OneThr
         await check_cut(tx, parent, position)
         thread = Thread(
             thread_id=request.fork_thread_id or new_id("t"),
-            title=checked_title(request.title) or parent.thread.title,
+            title=title or parent.thread.title,
             project=parent.thread.project,
             parent_thread_id=request.thread_id,
             fork_position=position,

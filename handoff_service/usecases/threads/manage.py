@@ -21,6 +21,7 @@ from handoff_service.usecases.agents.files import remove_launch_files
 from handoff_service.usecases.common.idempotency import IdempotencyRecord
 from handoff_service.usecases.common.paging import cursor_in, page_size, page_token
 from handoff_service.usecases.common.service import DEFAULT_TENANT, Caller, Service, new_id, now
+from handoff_service.usecases.ingest.redaction import StoringFilter
 
 MAX_TITLE_CHARS = 500
 _LISTED_RUNS = 50
@@ -99,12 +100,13 @@ async def create_thread(service: Service, caller: Caller, request: CreateThread)
     idempotency = IdempotencyRecord(request)
     # An id that follows from the request's own lets a retry find the thread that the first try made.
     thread_id = request.thread_id or (derived_id(request.request_id) if request.request_id else new_id("t"))
+    title = await title_to_store(service, request.title)
     async with service.store.write() as tx:
         project, parent = request.project, request.parent_thread_id
         if parent:
             parent_row = await tx.threads.get(caller.tenant, parent)
             project = project or parent_row.thread.project
-        thread = Thread(thread_id, checked_title(request.title), project, parent, worker=bool(parent))
+        thread = Thread(thread_id, title, project, parent, worker=bool(parent))
         if row := await tx.threads.create(caller.tenant, thread, now()):
             return await idempotency.keep(tx, row.key, OneThread(row.thread))
         if first := await idempotency.replay(tx, (await tx.threads.get(caller.tenant, thread_id)).key, OneThread):
@@ -187,6 +189,12 @@ def checked_title(title: str) -> str:
     if len(title) > MAX_TITLE_CHARS:
         raise invalid(f"the title is too long: use at most {MAX_TITLE_CHARS} characters")
     return title
+
+
+async def title_to_store(service: Service, title: str) -> str:
+    """A caller's title, checked, and redacted if the settings ask for that."""
+    title, hide = checked_title(title), StoringFilter(service)
+    return await anyio.to_thread.run_sync(hide.text, title) if hide.is_on else title
 
 
 def thread_exists(thread_id: str) -> HandoffError:
