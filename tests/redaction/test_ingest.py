@@ -5,11 +5,13 @@ import json
 
 import pytest
 
+from handoff_service.config.context import ContextSettings
 from handoff_service.config.redaction import RedactionSettings
 from handoff_service.core.thread.redact import STAND_IN
 from tests.agents.test_unnest import answered, noise, said, used
+from tests.support.fake_model import Raw, fake_model
 from tests.support.secrets import leaked, made_up_secrets
-from tests.support.service import assistant, command, running, user
+from tests.support.service import assistant, command, fails, running, user
 
 PLANTED = made_up_secrets(5)
 KEY = PLANTED[0]
@@ -21,6 +23,14 @@ HISTORY = [
     *used(1, f"{LINES}\n{noise(1)}\n{LINES}"),
     *used(2, PASSWORD.line),
     said("assistant", f"Use {KEY.value}."),
+]
+GPT = {"model": "gpt-5", "format": "openai-responses"}
+CLAUDE = {"model": "claude-sonnet-4-6", "format": "anthropic"}
+# Ciphertext may by chance hold the shape of a key.
+COMPACTION = {"type": "compaction", "encrypted_content": f"{'A' * 400}-{made_up_secrets(6)[3].value}"}
+WITH_A_SECRET = [
+    (GPT, [said("user", KEY.line), COMPACTION]),
+    (CLAUDE, [{"type": "compaction", "content": KEY.line, "signature": "OPAQUE"}]),
 ]
 
 
@@ -95,6 +105,51 @@ async def test_an_imports_title_loses_a_password_that_only_its_items_name(api, h
     title = (await hiding.GetThread(thread_id=imported["thread_id"]))["thread"]["title"]
     assert STAND_IN.sub("*", title) == "Try * first"
     assert leaked([PASSWORD], stored_in(tmp_path)) == []
+
+
+async def save_checkpoint(api, thread, target, output):
+    identity = {"api": target["format"], "model": target["model"]}
+    await api.SaveCheckpoint(thread_id=thread, identity=identity, output_json=json.dumps(output))
+
+
+@pytest.mark.parametrize(("target", "output"), WITH_A_SECRET)
+async def test_a_checkpoint_that_holds_a_secret_is_not_saved(hiding, tmp_path, target, output):
+    thread = await hiding.thread(user("Hello"), assistant("Noted."))
+    with fails("INVALID_ARGUMENT", "holds a secret"):
+        await save_checkpoint(hiding, thread, target, output)
+    assert (await hiding.ListCheckpoints(thread_id=thread))["checkpoints"] == []
+    assert leaked([KEY], stored_in(tmp_path)) == []
+
+
+async def test_a_checkpoint_that_comes_back_with_a_secret_is_not_stored(tmp_path):
+    with fake_model() as model:
+        model.default = Raw(json.dumps({"output": [said("user", KEY.line), COMPACTION]}), "application/json")
+        context, redaction = ContextSettings(compact=model.endpoint()), RedactionSettings(before_storing=True)
+        async with running(tmp_path / "hiding.db", context=context, redaction=redaction) as api:
+            thread = await api.thread(user("Hello"), assistant("Noted."))
+            request = {"thread_id": thread, "target": GPT, "base_url": model.endpoint().base_url}
+            with fails("INVALID_ARGUMENT", "holds a secret"):
+                await api.CreateCheckpoint(request=request)
+            assert leaked([KEY], stored_in(tmp_path)) == []
+
+
+@pytest.mark.parametrize(("target", "output"), WITH_A_SECRET)
+async def test_a_restore_leaves_out_a_checkpoint_that_holds_a_secret(api, hiding, tmp_path, target, output):
+    await save_checkpoint(api, thread := await api.thread(user("Hello"), assistant("Noted.")), target, output)
+    await hiding.import_log(await api.export(thread))
+    context = await hiding.PrepareContext(thread_id=thread, target=target, user_text="Go")
+    assert not context["checkpoint_id"] and "Noted." in context["payload"]
+    assert leaked([KEY], stored_in(tmp_path)) == []
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+async def test_a_checkpoint_without_a_secret_is_stored_unchanged(api, hiding, is_restored):
+    first = api if is_restored else hiding
+    await save_checkpoint(first, thread := await first.thread(user("Hello"), assistant("Noted.")), GPT, [COMPACTION])
+    if is_restored:
+        await hiding.import_log(await api.export(thread))
+    context = await hiding.PrepareContext(thread_id=thread, target=GPT, user_text="Go")
+    assert json.loads(context["payload"])["input"][0] == COMPACTION
 
 
 async def test_erasing_names_the_other_holders_of_a_password(api):

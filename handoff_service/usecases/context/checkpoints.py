@@ -25,6 +25,7 @@ from handoff_service.usecases.common.target import parse_json
 from handoff_service.usecases.context.choose import ChosenContext, choose
 from handoff_service.usecases.context.messages import PrepareContext
 from handoff_service.usecases.context.replay import deferred_tools, identity_of, is_overtaken
+from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.summaries.archive import archive
 from handoff_service.usecases.summaries.breaker import counted
 
@@ -216,6 +217,11 @@ async def _store(
     service: Service, row: ThreadRow, idempotency: IdempotencyRecord, made: R, blocks: list[dict[str, Any]]
 ) -> R:
     kept = StoredCheckpoint(replace(made.checkpoint, create_time=now()), well_formed(compact_json(blocks)), row.version)
+    if not await anyio.to_thread.run_sync(StoringFilter(service).admits, kept):
+        raise invalid(
+            "the checkpoint holds a secret, which redaction.before_storing keeps out of the database:"
+            " make it from a redacted context, or go on without one"
+        )
     async with service.store.write() as tx:
         await hold_thread(tx.connection, row.key)
         if first := await idempotency.replay(tx, row.key, type(made)):

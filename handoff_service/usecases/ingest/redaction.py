@@ -6,6 +6,7 @@ from dataclasses import replace
 from handoff_service.core.thread.items import Attachment, Item
 from handoff_service.models.media import with_hashes
 from handoff_service.redaction.redactor import Redactor
+from handoff_service.store.record_types import StoredCheckpoint
 from handoff_service.usecases.common.service import Service
 
 
@@ -32,6 +33,10 @@ class StoringFilter:
 
     def json_text(self, text: str) -> str:
         return self._redactor.json_text(text) if self._redactor else text
+
+    def admits(self, checkpoint: StoredCheckpoint) -> bool:
+        """A checkpoint is signed or encrypted, so it cannot be redacted: it is stored as it is, or not at all."""
+        return self.json_text(checkpoint.output_json) is checkpoint.output_json
 
     def item(self, item: Item) -> Item:
         if not self._redactor:

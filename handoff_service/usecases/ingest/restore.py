@@ -18,7 +18,7 @@ from handoff_service.formats.parsing.jsonscan import BadJson, JsonScanner
 from handoff_service.store import Tx, bulk
 from handoff_service.store.database import Access
 from handoff_service.store.packing import ERASED
-from handoff_service.store.record_types import RECORD_TYPES, SavedResponse
+from handoff_service.store.record_types import CHECKPOINTS, RECORD_TYPES, SavedResponse
 from handoff_service.usecases.common.service import Caller, Service, now
 from handoff_service.usecases.ingest.redaction import StoringFilter
 from handoff_service.usecases.ingest.staging import Spool
@@ -155,7 +155,12 @@ def _stage_record(record: Any, spool: Spool, hide: StoringFilter) -> object:
     record_type = RECORD_TYPES.get(record["shelf"])
     if record_type is None:
         raise _newer()
-    value = record_type.parse(hide.json_text(json.dumps(record.get("value"))))
+    body = json.dumps(record.get("value"))
+    value = record_type.parse(hide.json_text(body))
+    if record_type is CHECKPOINTS:
+        if not hide.admits(given := CHECKPOINTS.parse(body)):
+            return None
+        value = replace(value, output_json=given.output_json)
     raw = record_type.raw(value)
     if max(len(raw.record_id.encode()), len(raw.topic.encode())) > _LONGEST_RECORD_ID or abs(raw.sequence) >= 2**63:
         raise RecordError(f"a {raw.shelf} record has an impossible id or number")
