@@ -35,14 +35,21 @@ _POSITION, _RUN_ID, _SIZE = attrgetter("position"), attrgetter("run_id"), attrge
 
 
 async def load_handoff(
-    service: Service, tx: Tx, caller: Caller, row: ThreadRow, request: PrepareHandoff, handoff_id: str, hide: Filter
+    service: Service,
+    tx: Tx,
+    caller: Caller,
+    row: ThreadRow,
+    metas: Sequence[StoredItemMeta],
+    request: PrepareHandoff,
+    handoff_id: str,
+    hide: Filter,
 ) -> tuple[HandoffInput, Delivery, Sequence[str]]:
     """The planner's input, the handoff's record without its selection, and any warnings about the native thread."""
     target = request.target
     if request.replace_native_thread and not target.provider_thread_id:
         raise invalid("replace_native_thread needs target.provider_thread_id")
     resolved = await anyio.to_thread.run_sync(resolve_target, target, service.settings.models, request.accounting)
-    metas = hide.metas(await service.cache.metas(tx, row))
+    metas = hide.metas(metas)
     native = None
     if target.provider_thread_id:
         native = await load_native_thread(tx, row.key, target.provider_thread_id, fresh=request.replace_native_thread)

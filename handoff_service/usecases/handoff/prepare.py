@@ -50,9 +50,10 @@ async def prepare_handoff(service: Service, caller: Caller, request: PrepareHand
             if saved := await _saved(tx, row, idempotency):
                 break
             handoff_id, asked = await _first_try(tx, row, request) if automatic else (new_id("h"), request)
+            metas = await service.cache.metas(tx, row)
             hide = await load_filter(service, tx, caller, row, given)
-            inputs, delivery, warnings = await load_handoff(service, tx, caller, row, asked, handoff_id, hide)
-            cache = HandoffCache(service, row.key, request.target.model, await service.cache.metas(tx, row))
+            inputs, delivery, warnings = await load_handoff(service, tx, caller, row, metas, asked, handoff_id, hide)
+            cache = HandoffCache(service, row.key, request.target.model, metas)
 
         inputs = cache.counting(inputs)
         plan = await anyio.to_thread.run_sync(plan_handoff, inputs)
