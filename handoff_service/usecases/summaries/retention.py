@@ -73,7 +73,6 @@ async def prune_thread(service: Service, caller: Caller, request: PruneThread) -
         starts = [summary.first_position for summary in due]
         await summaries.change(put=[replace(it, pruned=True) for it in await summaries.all() if it.covers_any(starts)])
     service.forget(row.key)
-    service.forget(row.key)
     await service.store.scrub(0, thorough=not service.jobs.enabled)
     return replace(pruned, archive_files=files)
 
