@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import accumulate, starmap
 from typing import NamedTuple
 
@@ -130,9 +130,7 @@ class Items:
         """Undone ones too, in pages whose content is small enough to load at once."""
         while item_rows := await self._rows("position > ? ORDER BY position LIMIT 500", thread_key, after):
             after = item_rows[-1].position
-            while item_rows:
-                page = within_bytes(item_rows, _PAGE_BYTES)
-                item_rows = item_rows[len(page) :]
+            for page in pages_within(item_rows, _PAGE_BYTES):
                 yield page
 
     async def locate(self, tenant: str, thread_id: str, item_id: str, position: int) -> Located | None:
@@ -222,6 +220,13 @@ def within_bytes(item_rows: Sequence[ItemRow], limit: int) -> list[ItemRow]:
         if limit < 0:
             return list(item_rows[: max(count, 1)])
     return list(item_rows)
+
+
+def pages_within(item_rows: Sequence[ItemRow], limit: int) -> Iterator[list[ItemRow]]:
+    """All the rows, in order, as pages that `within_bytes` cuts."""
+    while page := within_bytes(item_rows, limit):
+        item_rows = item_rows[len(page) :]
+        yield page
 
 
 def _unpack_all(rows: Iterable[Row]) -> dict[int, Item]:

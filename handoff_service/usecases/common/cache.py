@@ -13,7 +13,7 @@ from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta, renewed
 from handoff_service.models.tokens import count_tokens
 from handoff_service.store import Tx
-from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.items import pages_within
 from handoff_service.store.tables.threads import ThreadRow
 
 V = TypeVar("V")
@@ -99,8 +99,7 @@ async def _renew(tx: Tx, thread_key: int, outdated: dict[int, StoredItemMeta]) -
     """Work out today's features for items that an earlier release stored, a few megabytes at a time."""
     rows = await tx.items.rows_at(thread_key, list(outdated))
     metas: dict[int, StoredItemMeta] = {}
-    while page := within_bytes(rows, _PAGE_BYTES):
-        rows = rows[len(page) :]
+    for page in pages_within(rows, _PAGE_BYTES):
         items = await tx.items.load(thread_key, [row.position for row in page])
         fresh = (renewed(outdated[position], item, count_tokens) for position, item in items.items())
         metas |= {meta.position: meta for meta in await anyio.to_thread.run_sync(list, fresh)}

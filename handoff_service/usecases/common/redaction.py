@@ -12,7 +12,7 @@ from handoff_service.redaction.redactor import Redactor, may_be_text
 from handoff_service.redaction.scanner import KnownSecrets
 from handoff_service.redaction.thread import Filter, SecretFilter, ThreadSecrets
 from handoff_service.store import Tx, bulk
-from handoff_service.store.tables.items import within_bytes
+from handoff_service.store.tables.items import pages_within
 from handoff_service.store.tables.threads import ThreadRow
 from handoff_service.usecases.common.service import Caller, Service
 from handoff_service.usecases.common.target import with_sizes
@@ -85,8 +85,7 @@ async def _scan(
             it._replace(body_bytes=it.body_bytes + sum(file.size for file in by_position[it.position].attachments))
             for it in await tx.items.rows_at(row.key, list(by_position))
         ]
-        while page := within_bytes(rows, _PAGE_BYTES):
-            rows = rows[len(page) :]
+        for page in pages_within(rows, _PAGE_BYTES):
             loaded = await tx.items.load(row.key, [it.position for it in page])
             items = await tx.blobs.fill(row.key, loaded.values(), may_be_text)
             pairs = [(by_position[position], item) for position, item in items.items()]
