@@ -5,14 +5,13 @@ from collections.abc import Hashable
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar, cast
 
-import anyio
 from cachetools import LRUCache
 
 from handoff_service.core.thread.features import OUTDATED
 from handoff_service.core.thread.items import Item
 from handoff_service.core.thread.meta import StoredItemMeta, renewed
 from handoff_service.models.tokens import count_tokens
-from handoff_service.store import Tx
+from handoff_service.store import Tx, bulk
 from handoff_service.store.tables.items import pages_within
 from handoff_service.store.tables.threads import ThreadRow
 
@@ -102,7 +101,7 @@ async def _renew(tx: Tx, thread_key: int, outdated: dict[int, StoredItemMeta]) -
     for page in pages_within(rows, _PAGE_BYTES):
         items = await tx.items.load(thread_key, [row.position for row in page])
         fresh = (renewed(outdated[position], item, count_tokens) for position, item in items.items())
-        metas |= {meta.position: meta for meta in await anyio.to_thread.run_sync(list, fresh)}
+        metas |= {meta.position: meta for meta in await bulk.run(list, bulk.paced(fresh))}
     return metas
 
 
