@@ -174,9 +174,8 @@ class _Fitting:
         """No token is shorter than a byte, so most requests are shown to fit without a tokenizer."""
         counter = TokenCounter(self.target.profile, _utf8_bytes, _utf8_bytes if self.target.profile.tokenizer else None)
         inputs = self._inputs(target=replace(self.target, counter=counter))
-        return inputs, self._uncut(inputs) if sum(
-            meta.chars for meta in inputs.metas
-        ) <= inputs.bounds.trigger else None
+        is_over = sum(meta.chars for meta in inputs.metas) > inputs.bounds.trigger
+        return inputs, None if is_over else self._uncut(inputs)
 
     def whole(self) -> tuple[ContextInput, PlannedContext | None]:
         inputs = self._inputs()

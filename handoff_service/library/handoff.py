@@ -25,11 +25,7 @@ from handoff_service.library.read_back import ReadBack
 from handoff_service.library.redaction import RedactedHistory, RedactionRules, redacted, scanner_of
 from handoff_service.library.spill import Spill
 from handoff_service.models.tokens import count_tokens
-from handoff_service.usecases.common.target import (
-    Target,
-    ToolMode,
-    log_warnings,
-)
+from handoff_service.usecases.common.target import Target, ToolMode, log_warnings
 
 
 @dataclass(frozen=True)
@@ -77,8 +73,10 @@ def hand_off(
     """
     check_counts(token_cap=token_cap, context_window=context_window, max_output_tokens=max_output_tokens)
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
-    target = Target(model, to, template=template, tool_mode=choice(ToolMode, tools, "tools"), cache_marks=cache_marks)
-    target, spill = replace(target, omit_attachments=omit_attachments), Spill()
+    mode, spill = choice(ToolMode, tools, "tools"), Spill()
+    target = Target(
+        model, to, template=template, tool_mode=mode, cache_marks=cache_marks, omit_attachments=omit_attachments
+    )
     said, info = read_history(history, spill, templates=False)
     items = [found.item for found in Unnester().all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()

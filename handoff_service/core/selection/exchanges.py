@@ -42,9 +42,10 @@ def exchanges_of(builder: SelectionBuilder) -> list[Exchange]:
     exchanges = []
     start, asked, question = -1, None, None
     for end in [*builder.asked, len(kinds)]:
-        reply: int | None = end - 1
-        while reply is not None and (reply <= start or kinds[reply] is not said):
-            reply = reply - 1 if reply > start else None
+        last = end - 1
+        while last > start and kinds[last] is not said:
+            last -= 1
+        reply = last if last > start else None
         if asked is not None:
             exchanges.append(Exchange(asked, reply, question))
         start = asked = end
