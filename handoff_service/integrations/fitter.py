@@ -5,22 +5,28 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
-from handoff_service.core.errors import invalid
+from handoff_service.core.budget.media_limits import NO_LIMITS
+from handoff_service.core.errors import HandoffError, invalid
 from handoff_service.core.read.tools import READ_TOOLS
+from handoff_service.core.text import json_bytes
 from handoff_service.formats.importers import read_tools
 from handoff_service.integrations.redaction import MessageRedactor
 from handoff_service.integrations.splice import MessageShape, splice
+from handoff_service.library.arguments import read_history
 from handoff_service.library.context import FittedContext, fit
 from handoff_service.library.redaction import RedactionRules, scanner_of
 from handoff_service.models.catalog import resolve_model
+from handoff_service.models.exceptions import text_and_status
 from handoff_service.models.overflow import classify_error
 from handoff_service.redaction.redactor import Redactor, account, learning
+from handoff_service.usecases.context.oversize import is_oversize
 
 M = TypeVar("M")
 T = TypeVar("T")
@@ -38,7 +44,10 @@ READ_TOOL_SCHEMAS = {
 _REMEMBERED = 4_096
 _UNBOUNDED = 10**9
 _UNSTATED_SHARE = 0.6
-"""The window that is assumed after an overflow which states no limit, as a share of the request that was refused."""
+"""The limit that is assumed after a refusal which states none, as a share of the request that was refused."""
+
+_WINDOWS_FOR_BYTES = tuple(int(512 * 1.4**step) for step in reversed(range(28)))
+"""Tried in turn on a request of too many bytes. They are fixed, so that its cut holds from turn to turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +87,9 @@ class Fitted(Generic[M]):
 class Fitter:
     """Fits requests for one adapter. It is safe to share between threads, and its methods block.
 
-    It keeps no conversation's text, only windows: those that providers have stated, by model, and those that an
-    overflow called for, by model and conversation. A request is given as a function that describes it, so that a
-    failure there is caught too. One that `redacts` catches none.
+    It keeps no conversation's text, only limits: the windows that providers have stated, by model, and the windows and
+    bytes that a refusal called for, by model and conversation. A request is given as a function that describes it, so
+    that a failure there is caught too. One that `redacts` catches none.
     """
 
     def __init__(self, context_window: ContextWindow, redact: Redact = False) -> None:
@@ -113,8 +122,9 @@ class Fitter:
         """None says to send the request as it is: it fits, its model's window is unknown, or fitting failed."""
         try:
             request = describe()
-            window = self._window(request)
-            return _fitted(request, window) if window else None
+            if fitted := self._within_limits(request):
+                _log_cut(request.model, fitted.context)
+            return fitted
         except Exception:
             if self.redacts:
                 raise
@@ -124,16 +134,18 @@ class Fitter:
     def refit(
         self, describe: Callable[[], FrameworkRequest[M]], sent: Fitted[M] | None, error: BaseException
     ) -> Fitted[M] | None:
-        """A smaller request than the one that met `error`, if that was an overflow."""
+        """A smaller request than the one that met `error`, if that refused it for its size."""
         return self.fit(describe) if self.learn(describe, sent.tokens if sent else None, error) else None
 
     def learn(self, describe: Callable[[], FrameworkRequest[M]], tokens: int | None, error: BaseException) -> bool:
-        """Whether `error` is an overflow. If so, the conversation's later requests to this model are smaller.
+        """Whether `error` is an overflow or a 413 that a cut helps. If so, the conversation's requests are cut to suit.
 
         `tokens` is the size of what was sent, if that was not the request as it is.
         """
         try:
             verdict = classify_error(error)
+            if is_oversize(*text_and_status(error), verdict):
+                return self._learn_bytes(describe())
             if not verdict.overflow:
                 return False
             request = describe()
@@ -150,9 +162,29 @@ class Fitter:
             return False
         return True
 
-    def _remember(self, key: Hashable, window: int) -> None:
+    def _learn_bytes(self, request: FrameworkRequest[M]) -> bool:
+        """Too many bytes say nothing of the window, so a request of fewer is not cut on their account."""
+        sent = self._within_limits(request)
+        refused = _bytes_of(sent.messages if sent else request.messages)
+        most = int(refused * _UNSTATED_SHARE)
+        if not _cut_to_bytes(request, sent, most):
+            return False
+        self._remember(_bytes_key(request), most)
+        log.info("%s refused about %d bytes, so its limit is taken as %d", request.model, refused, most)
+        return True
+
+    def _remember(self, key: Hashable, limit: int) -> None:
         with self._lock:
-            self._learned[key] = window
+            self._learned[key] = limit
+
+    def _within_limits(self, request: FrameworkRequest[M]) -> Fitted[M] | None:
+        window = self._window(request)
+        fitted = _fitted(request, window) if window else None
+        with self._lock:
+            most = self._learned.get(_bytes_key(request))
+        if most and _bytes_of(fitted.messages if fitted else request.messages) > most:
+            return _cut_to_bytes(request, fitted, most) or fitted
+        return fitted
 
     def _window(self, request: FrameworkRequest[M]) -> int | None:
         given = self._given
@@ -180,6 +212,10 @@ def _conversation_key(request: FrameworkRequest[M]) -> Hashable:
     return _model_key(request), request.opening, request.max_output_tokens
 
 
+def _bytes_key(request: FrameworkRequest[M]) -> Hashable:
+    return "bytes", _conversation_key(request)
+
+
 def _context(request: FrameworkRequest[M], window: int) -> FittedContext:
     return fit(
         {"system": request.system, "messages": request.messages},
@@ -202,14 +238,37 @@ def _fitted(request: FrameworkRequest[M], window: int) -> Fitted[M] | None:
     context = _context(request, window)
     if not context.changed:
         return None
-    messages = splice(request.messages, context, request.shape)
+    return Fitted(splice(request.messages, context, request.shape), context, request.read_tools)
+
+
+def _cut_to_bytes(request: FrameworkRequest[M], fitted: Fitted[M] | None, most: int) -> Fitted[M] | None:
+    """A cut beyond that of `fitted`, to `most` bytes, or None if the latest messages alone have more.
+
+    The tail is the caller's own messages, so their attachments go only as a smaller window moves them to the head.
+    """
+    tokens = fitted.tokens if fitted else _context(request, _UNBOUNDED).budget.used_tokens
+    with suppress(HandoffError):  # no request fits this window, nor a smaller one
+        for window in _WINDOWS_FOR_BYTES:
+            if window < tokens and (smaller := _fitted(request, window)) and _bytes_of(smaller.messages) <= most:
+                return smaller
+    return None
+
+
+def _bytes_of(messages: Sequence[object]) -> int:
+    """About what the messages take in a request's body."""
+    items, _ = read_history(messages, templates=False)
+    texts = (text for it in items for text in (it.call.arguments if it.call else it.text, it.output))
+    return sum(map(json_bytes, texts)) + sum(NO_LIMITS.load(file).bytes for it in items for file in it.attachments)
+
+
+def _log_cut(model: str, context: FittedContext) -> None:
+    budget = context.budget
     log.info(
         "fitted the request to the %d-token window of %s: it has about %d tokens, without %d items (%s)",
-        *(window, request.model, context.budget.used_tokens, len(context.omitted), _spans(context.omitted)),
+        *(budget.window, model, budget.used_tokens, len(context.omitted), _spans(context.omitted)),
     )
     for warning in context.warnings:
         log.info("%s", warning)
-    return Fitted(messages, context, request.read_tools)
 
 
 def _spans(references: Sequence[str]) -> str:

@@ -27,5 +27,5 @@ def server():
 @pytest.fixture
 def provider(server):
     server.requests.clear()
-    server.states_limit = True
+    server.states_limit, server.most_bytes = True, None
     return server

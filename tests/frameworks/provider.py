@@ -59,11 +59,13 @@ def tool_names(body):
 class Provider:
     """The model `busy` answers 429, `large` takes anything, and any other refuses more than `LIMIT` tokens.
 
+    Every model but `busy` answers 413 to a body of more than `most_bytes`, if that is set.
+
     A model that has the read tools searches for the seal, reads the item that it finds, and answers from that.
     """
 
     def __init__(self, url):
-        self.url, self.requests, self.states_limit = url, [], True
+        self.url, self.requests, self.states_limit, self.most_bytes = url, [], True, None
 
     def sent_to(self, model):
         return [body for body in self.requests if body["model"] == model]
@@ -73,6 +75,8 @@ class Provider:
         self.requests.append(body)
         if body["model"] == "busy":
             return 429, "Rate limit reached for requests"
+        if self.most_bytes and len(json.dumps(body)) > self.most_bytes:
+            return 413, "The body is over the size allowed."
         if body["model"] != "large" and (used := tokens(body)) > LIMIT:
             stated = f"This model's maximum context length is {LIMIT} tokens. However, you requested {used} tokens."
             return 400, stated if self.states_limit else "Your input exceeds the context window of this model."

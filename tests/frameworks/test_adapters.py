@@ -20,10 +20,11 @@ import pytest
 from handoff_service import HandoffError
 from handoff_service.integrations import fitter
 from handoff_service.integrations.litellm import HandoffCallback
-from tests.frameworks.agents import ALL, ASYNC, LangChain, PydanticAI, deployment
+from tests.frameworks.agents import ALL, ASYNC, LangChain, LangChainSync, PydanticAI, deployment
 from tests.frameworks.provider import FIRST, LIMIT, QUESTION, SYSTEM, TOOLS, conversation, shelves, tokens, tool_names
 from tests.support import needs
 from tests.support.llama import llama_server
+from tests.support.media import b64, png
 from tests.support.request_rules import faults
 
 LONG = conversation()
@@ -112,6 +113,66 @@ async def test_an_overflow_that_no_cut_helps_does_not_spoil_the_conversation(pro
         setup.agent.invoke({"messages": [*SHORT, ("user", shelves(1, 1_500))]})
     assert len(provider.sent_to("small")) == 1
     assert await setup.ask(MEDIUM) == "Z4417"
+
+
+def sizes(bodies):
+    return [len(json.dumps(body)) for body in bodies]
+
+
+def screenshots(count, padding=100_000):
+    """Chat messages that take many bytes and few tokens."""
+    messages = []
+    for n in range(count):
+        link = f"data:image/png;base64,{b64(png(n, (800, 600), padding))}"
+        content = [{"type": "text", "text": f"Screen {n}."}, {"type": "image_url", "image_url": {"url": link}}]
+        messages += [{"role": "user", "content": content}, {"role": "assistant", "content": f"Seen {n}."}]
+    return messages
+
+
+@pytest.mark.parametrize("framework", [LangChain, LangChainSync, PydanticAI])
+async def test_a_413_is_retried_with_fewer_bytes_and_only_that_conversation_stays_cut(provider, framework):
+    provider.most_bytes = 25_000
+    setup, history = framework(provider.url, window=None), conversation(aisles=6)
+    assert await setup.ask(history) == "Z4417"
+    refused, *later = sizes(provider.sent_to("small"))
+    assert len(later) == 3 and max(later) <= provider.most_bytes < refused
+
+    provider.most_bytes = None
+    await setup.ask([{"role": "user", "content": "Another audit."}, *history[1:]])
+    assert sizes(provider.sent_to("small"))[-1] > refused - 100
+
+
+@pytest.mark.parametrize("is_async", [True, False], ids=["async", "sync"])
+async def test_litellms_retry_after_a_413_has_fewer_bytes(provider, is_async):
+    provider.most_bytes, litellm.callbacks = 1_200_000, [HandoffCallback()]
+    router = litellm.Router([deployment("large", provider.url)], num_retries=0, retry_policy={"DefaultRetries": 1})
+    request = "large", [*screenshots(12), ASKED]
+    for _ in range(2):
+        await (router.acompletion(*request) if is_async else anyio.to_thread.run_sync(router.completion, *request))
+    assert [size > provider.most_bytes for size in sizes(provider.requests)] == [True, False, False]
+
+
+async def test_a_413_for_images_drops_the_oldest_and_leaves_the_window(provider):
+    provider.most_bytes = 1_200_000
+    setup, history = LangChain(provider.url, {"read_tools": False}, first="large"), screenshots(12)
+    assert await setup.ask(history) == "Done."
+    refused, sent = provider.requests
+    assert sent["messages"][-3:] == refused["messages"][-3:] and "Screen 0." in json.dumps(sent)
+
+    await setup.ask([*history, ASKED, {"role": "assistant", "content": "Done."}])
+    assert provider.requests[2]["messages"][: len(sent["messages"])] == sent["messages"]
+    await setup.ask([*history[:2], *LONG])
+    assert len(provider.requests[3]["messages"]) == len(LONG) + 4
+
+
+async def test_a_413_that_no_cut_helps_is_the_callers_and_does_not_spoil_the_conversation(provider):
+    provider.most_bytes = 1_200_000
+    setup = LangChain(provider.url, {"read_tools": False}, first="large")
+    with pytest.raises(openai.APIStatusError, match="413"):
+        setup.agent.invoke({"messages": [*MEDIUM, screenshots(1, 1_000_000)[0]]})
+    assert len(provider.sent_to("large")) == 1
+    await setup.ask(LONG)
+    assert len(provider.sent_to("large")[1]["messages"]) == len(LONG) + 2
 
 
 @every_framework
