@@ -6,7 +6,7 @@ import pytest
 
 from handoff_service import hand_off
 from handoff_service.core.handoff.unnest import launch_prompt
-from tests.agents.test_unnest import NEW, SHORT, answered, said, text_handoff, used
+from tests.agents.test_unnest import NEW, SHORT, answered, noise, said, text_handoff, used
 from tests.support.media import recorded
 from tests.support.service import assistant, command, user
 
@@ -77,6 +77,25 @@ async def test_a_handoff_with_one_change_is_not_proven(api, mode, old, new):
     sent = (await api.prepare(thread, {"tool_mode": mode}, user_text=NEW))["text"]
     assert old in sent
     assert (await api.import_log(answered(json.loads(sent.replace(old, new)), "Priced.")))["thread_id"] != thread
+
+
+@pytest.mark.parametrize("label", ["preview only", "opening only", "excerpt"])
+@pytest.mark.parametrize(
+    "shown", ["", "…", "a", "u\n[…]\n" * 12], ids=["nothing", "a mark", "a letter", "many letters"]
+)
+async def test_an_item_that_is_shortened_to_next_to_nothing_proves_nothing(api, label, shown):
+    thread = await api.thread(user("Build a menu."), assistant("Built."))
+    note = f"§ Handoff of thread {thread} (items #1-#2): 0 selected"
+    text = f"{note}\n\n§ #1 user ({label})\n{shown}\n\n§ end of history\n\nHello"
+    assert (await api.import_log([said("user", text), said("assistant", "Hi")]))["thread_id"] != thread
+    assert await api.texts(thread) == ["Build a menu.", "Built."]
+
+
+async def test_a_handoff_of_previews_alone_is_proven(api):
+    thread = await api.thread(user(noise(0)), assistant(noise(1)))
+    handoff = await api.prepare(thread, user_text=NEW, token_cap=1024)
+    assert handoff["text"].count("(preview only)") == 2
+    assert (await api.import_log(answered(handoff["payload"], "Priced.")))["thread_id"] == thread
 
 
 async def test_a_launch_prompt_is_proven_by_its_handoffs_id_or_by_what_the_agent_read(api):

@@ -12,6 +12,9 @@ from handoff_service.core.thread.projection import OUTPUT_LABEL, item_text
 _WRAPPING_CHARS = 300
 """What a format may add to a tool's result, such as a word for an error or an attachment's name."""
 
+_TELLING_CHARS = 10
+"""The shortest start that a preview has. Any item holds a piece of fewer characters, or might."""
+
 _EXCERPT_CHARS = 60
 _ATTACHMENTS = re.compile(r"^\[(?:[Aa]ttachment|Attached:)", re.MULTILINE)
 
@@ -65,7 +68,8 @@ def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], c
     """Whether the claim shows something, and nothing that differs from the thread.
 
     `stored` has None for an item whose content was removed. Such an item proves nothing either way, nor does one that
-    was shown before it had finished. `calls` are the thread's tool calls within the claim's range.
+    was shown before it had finished, or shortened to next to nothing. `calls` are the thread's tool calls within the
+    claim's range.
     """
     if claim.file:
         read = ((stored.get(position), line) for position, line in claim.excerpts.items())
@@ -77,7 +81,7 @@ def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], c
         if (item := stored[shown.position]) and shown.status is not Status.IN_PROGRESS:
             if not _is_shown_as(item, shown):
                 return False
-            proofs += 1
+            proofs += shown.whole or any(len(piece) >= _TELLING_CHARS for piece in _own_words(shown))
     outputs = [_plain(call.output) for call in calls]
     unknown = sum(
         not any(len(result) - len(output) < _WRAPPING_CHARS and _holds(result, output) for output in outputs)
@@ -112,13 +116,16 @@ def _is_shown_as(item: Item, shown: ShownItem) -> bool:
         return False
     text = item_text(item)
     if not shown.whole:
-        pieces = (_without_attachments(piece).strip("… \n") for piece in shown.pieces)
-        return all(_holds(_plain(text), _plain(piece)) for piece in pieces)
+        return all(_holds(_plain(text), piece) for piece in _own_words(shown))
     forms = [text, f"{item.text}\n{OUTPUT_LABEL}\n{item.output}"]  # a plan's echo may be there in full
     body = "".join(shown.pieces)
     if any(it.is_text for it in item.attachments):  # their content follows the item's own text
         body = body.partition("\n\n[Attached: ")[0]
     return any(is_same_text(given, form) for given in (body, _without_attachments(body)) for form in forms)
+
+
+def _own_words(shortened: ShownItem) -> list[str]:
+    return [_plain(_without_attachments(piece).strip("… \n")) for piece in shortened.pieces]
 
 
 def _without_attachments(text: str) -> str:
