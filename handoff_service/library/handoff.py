@@ -78,7 +78,7 @@ def hand_off(
         model, to, template=template, tool_mode=mode, cache_marks=cache_marks, omit_attachments=omit_attachments
     )
     said, info = read_history(history, spill, templates=False)
-    items = [found.item for found in Unnester().all(said)]
+    items = [found.item for found in Unnester(infers_prompt=True).all(said)]
     own_tools = info.tools if target.tool_mode is ToolMode.NATIVE else ()
     resolved = read_target(target, tool_definitions, own_tools, tokenizer, choice(Accounting, accounting, "accounting"))
     safe = redacted(RedactedHistory(items, well_formed(user_text or ""), resolved.tools), scanner_of(redact), spill)

@@ -113,6 +113,48 @@ def test_without_the_source_thread_nothing_nests_and_nothing_is_lost(to, tools):
         words.append(f"Reply {n}.")
 
 
+@pytest.mark.parametrize(
+    "kept", [[], [said("system", "Be brief.")]], ids=["prompt in the text", "prompt beside it too"]
+)
+@pytest.mark.parametrize("target", [{"to": "text"}, {"to": "openai-chat", "template": "gemma"}], ids=["text", "gemma"])
+def test_a_handoff_under_its_system_prompt_does_not_nest(target, kept):
+    history, words = [said("system", "Be brief."), *SHORT], ["Be brief.", "Build a menu.", "brioche", "Added."]
+    for n in range(4):
+        payload = hand_off(history, model="gpt-4o", user_text=f"Ask {n}.", **target).payload
+        words.append(f"Ask {n}.")
+        text = json.dumps(payload)
+        assert text.count(OPENING) == 1 and [word for word in words if text.count(word) != 1] == []
+        history = [*kept, *messages_of(payload, f"Reply {n}.")]
+        words.append(f"Reply {n}.")
+
+
+def test_all_of_a_text_handoff_under_a_prompt_stays_the_users():
+    text = hand_off([said("system", "Be brief."), *SHORT], model="gpt-4o", to="text", user_text=NEW).payload["text"]
+    history = [said("user", text), said("assistant", "Priced.")]
+    result = hand_off(history, model="claude-sonnet-4-6", to="anthropic", user_text="Go.")
+    assert [result.read(n) for n in (1, 2, 6)] == ["Be brief.", "Build a menu.", NEW] and "system" not in result.payload
+    replies = json.dumps([message for message in result.payload["messages"] if message["role"] == "assistant"])
+    assert "Priced." in replies and not any(word in replies for word in ("brief", "Built.", "brioche", "Added."))
+
+
+async def test_a_handoff_under_other_words_stays_a_paste(api):
+    thread, text = await text_handoff(api)
+    target = {"format": "text", "provider_thread_id": "b"}
+    first = await api.prepare(thread, target, user_text=NEW)
+    await api.RecordDelivery(thread_id=thread, handoff_id=first["handoff_id"], state="DELIVERY_STATE_DELIVERED")
+    await api.Append(thread_id=thread, items=[user("Elsewhere."), assistant("Done there.")])
+    delta = (await api.prepare(thread, target, user_text=NEW))["payload"]["text"]
+    for pasted in (f"Why does this look odd?\n\n{it}" for it in (text, delta)):
+        assert (
+            hand_off([said("user", pasted), said("assistant", "I see.")], model="gpt-4o", to="text").read(1) == pasted
+        )
+
+    thread = (await api.import_log([said("system", "Be brief."), *SHORT]))["thread_id"]
+    pasted = "Why?\n\n" + (await api.prepare(thread, {"format": "text"}, user_text=NEW))["payload"]["text"]
+    imported = await api.import_log([said("user", pasted), said("assistant", "I see.")])
+    assert await api.texts(imported["thread_id"]) == [pasted, "I see."]
+
+
 async def text_handoff(api):
     thread = await api.thread(user("Build a menu."), assistant("Built."))
     return thread, (await api.prepare(thread, {"format": "text"}, user_text=NEW))["payload"]["text"]

@@ -12,11 +12,11 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from handoff_service.core.handoff.proof import HandoffClaim, Repeats, ShownItem
+from handoff_service.core.handoff.proof import HandoffClaim, Repeats, ShownItem, is_same_text
 from handoff_service.core.handoff.returned import CARRIER, with_returned
 from handoff_service.core.request.excerpts import ELISION
 from handoff_service.core.request.layout import END_OF_HISTORY, MARKERS, PART_LABELS
-from handoff_service.core.request.note import CARRY_ON, NO_ITEMS, OPENING
+from handoff_service.core.request.note import CARRY_ON, DELTA_SCOPE, NO_ITEMS, OPENING
 from handoff_service.core.selection.picks import Form
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Status, role_of
 from handoff_service.core.thread.projection import OUTPUT_LABEL, describe
@@ -73,14 +73,21 @@ class Unnester:
 
     `claims` collects what looked like a handoff, and `is_proven` and `repeats` go by index into it. `continues` names
     the thread whose proven handoff opens the history.
+
+    A target with no system role has the prompt above the note, where someone who pastes a handoff has their own words.
+    Only a stored thread tells the two apart for sure, so a caller that has none `infers_prompt` from the history.
     """
 
     def __init__(
-        self, is_proven: Callable[[int], bool] = lambda index: False, repeats: Mapping[int, Repeats] | None = None
+        self,
+        is_proven: Callable[[int], bool] = lambda index: False,
+        repeats: Mapping[int, Repeats] | None = None,
+        *,
+        infers_prompt: bool = False,
     ) -> None:
         self.claims: list[HandoffClaim] = []
         self.continues = ""
-        self._is_proven, self._repeats = is_proven, repeats or {}
+        self._is_proven, self._repeats, self._infers_prompt = is_proven, repeats or {}, infers_prompt
         self._prompts: list[str] = []
         self._files: dict[str, HandoffClaim] = {}
         self._candidate: _Candidate | None = None
@@ -137,6 +144,8 @@ class Unnester:
         if candidate.is_handoff:
             claim.prompts = self._prompts if claim.opens_log else ()
             self.claims.append(claim)
+            if self._infers_prompt:
+                candidate.infer_prompt()
         if candidate.is_handoff and self._is_proven(len(self.claims) - 1):
             self._has_unpacked = True
             self.continues = claim.thread_id if claim.opens_log else self.continues
@@ -164,6 +173,7 @@ class _Candidate:
         self.claim = HandoffClaim(note["thread"], opens_log, preface, first, int(note["last"] or first), file=file)
         self.taken = [item]
         self.ended = self._ends_on_result = False
+        self._is_delta, self._is_under_prompt = DELTA_SCOPE in note[0], False
         self._marker, self._expected = note["marker"], int(note["selected"] or 0)
         self._read: list[tuple[Item, list[_LabelledText]]] = []
         self.new_turn: list[Item] = []
@@ -184,7 +194,17 @@ class _Candidate:
         if len(self.taken) > 1:
             return True
         message, parts = self._read[0]
-        return self.claim.opens_log and not self.claim.preface and any(self._agrees(message, part) for part in parts)
+        begins = self.claim.opens_log and (self._is_under_prompt or not self.claim.preface)
+        return begins and any(self._agrees(message, part) for part in parts)
+
+    def infer_prompt(self) -> None:
+        """Take the preface for a system prompt if the history has the same one, or if the handoff's thread had one.
+
+        A thread's prompt takes its first position, so the items then start later. It stays the user's text.
+        """
+        if is_same_text(self.claim.preface, "\n".join(self.claim.prompts)):
+            self.claim.preface = ""
+        self._is_under_prompt = self.claim.first > 1 and not self._is_delta
 
     def take(self, item: Item) -> bool:
         """Whether `item` continues the handoff."""

@@ -9,6 +9,7 @@ from handoff_service.core.thread.projection import span
 OPENING = "Handoff of thread"
 CARRY_ON = "Carry on with the user's last request from where the history ends. If it is done, just say so."
 NO_ITEMS = "no new items"
+DELTA_SCOPE = "what happened while you were away"
 MOST_LISTED = 20
 
 
@@ -38,7 +39,7 @@ def coverage_note(
     if coverage.runs:
         first, last = coverage.runs
         runs = f"run {first}, " if first == last else f"runs {first}-{last}, "
-    scope = "what happened while you were away" if coverage.delta else "the conversation so far"
+    scope = DELTA_SCOPE if coverage.delta else "the conversation so far"
     sentences = [
         f"{marker} {OPENING} {coverage.thread_id} ({runs}items {span(covered.first, covered.last)}):",
         f"{selected} selected, {omitted} omitted{_listing([Range(p, p, 1) for p in listed], omitted, most)}.",
