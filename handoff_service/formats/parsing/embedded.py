@@ -7,6 +7,7 @@ from handoff_service.models.media import decoded
 
 SHORTEST_FILE_CHARS = 256
 NAME_PREFIX = "embedded-"
+THOUGHT_TAGS = ("<think>", "<thinking>")
 
 _OPENINGS = {  # how each kind of file starts in base64
     "iVBORw0KGg": "image/png",
@@ -43,6 +44,10 @@ def without_files(output: str) -> tuple[str, tuple[Attachment, ...]]:
         return f"[{files[-1].name}: {media_type} in base64]" + "\n" * found[2].endswith("\n")
 
     return _FILE.sub(named, output), tuple(files)
+
+
+def may_open_with_thinking(reply: str) -> bool:
+    return "<think" in reply[:40]
 
 
 def split_thinking(reply: str) -> tuple[str, str]:

@@ -14,7 +14,12 @@ from handoff_service.core.thread.items import Attachment, Kind, ProviderState, S
 from handoff_service.core.thread.model import ProviderTurn, Usage
 from handoff_service.formats.parsing.classify import Folders, classify
 from handoff_service.formats.parsing.draft import Draft, seal
-from handoff_service.formats.parsing.embedded import SHORTEST_FILE_CHARS, split_thinking, without_files
+from handoff_service.formats.parsing.embedded import (
+    SHORTEST_FILE_CHARS,
+    may_open_with_thinking,
+    split_thinking,
+    without_files,
+)
 from handoff_service.formats.parsing.log import Event, LogInfo
 from handoff_service.formats.parsing.results import complete
 from handoff_service.formats.parsing.values import (
@@ -44,16 +49,29 @@ class Touch(NamedTuple):
     is_result: bool
 
 
+class Thought(NamedTuple):
+    """The `opening` of a reply's text that was reasoning in tags, and its `item`, which is None if they were empty."""
+
+    item: Any
+    opening: str
+
+    @property
+    def tag(self) -> str:
+        return self.opening[: self.opening.index(">") + 1].lstrip()
+
+
 @dataclass(slots=True)
 class Trace:
     """What reading one message did.
 
     `reads` has each block with the stretch of `touches` that it caused, and `unknown` the kinds that were skipped.
+    `thoughts` are only pieces of a text, so they are not among the touches.
     """
 
     touches: list[Touch] = field(default_factory=list)
     reads: list[tuple[object, int, int]] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
+    thoughts: list[Thought] = field(default_factory=list)
     is_malformed: bool = False
 
 
@@ -112,9 +130,8 @@ class Transcript:
         self, kind: Kind, text: str, state: ProviderState | None = None, attachments: tuple[Attachment, ...] = ()
     ) -> None:
         """Add a model's text, reasoning or opaque state."""
-        if kind is _REPLY and "<think" in text[:40]:
-            thought, text = split_thinking(text)
-            self.reply(Kind.REASONING, thought)
+        if kind is _REPLY and may_open_with_thinking(text):
+            text = self._after_thought(text)
         if text or state or attachments:
             self._measure(text, state.data_json if state else "", attachments)
             draft = Draft(kind, text)
@@ -234,6 +251,15 @@ class Transcript:
             draft.status = Status.IN_PROGRESS if id(draft) in running else Status.INTERRUPTED
             seal(draft)
         return self._events
+
+    def _after_thought(self, text: str) -> str:
+        """Add the reasoning that opens a reply's text, and return the rest."""
+        thought, rest = split_thinking(text)
+        self.reply(Kind.REASONING, thought)
+        if self.trace and rest != text:
+            item = self.trace.touches.pop().item if thought else None
+            self.trace.thoughts.append(Thought(item, text.removesuffix(rest)))
+        return rest
 
     def _new_reply(self, seed: str) -> str:
         """The count keeps ids apart within one input, and the checksum between inputs that are recorded in turn."""

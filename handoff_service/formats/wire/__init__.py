@@ -12,6 +12,7 @@ from handoff_service.core.budget.media_limits import MediaSupport
 from handoff_service.core.budget.profile import ModelProfile
 from handoff_service.core.request.conversation import Conversation, RenderedRequest, Renderer, ToolDefinition
 from handoff_service.core.thread.items import Attachment, ProviderState, ToolCall
+from handoff_service.formats.parsing.embedded import THOUGHT_TAGS
 from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.builder import result_text
 from handoff_service.formats.wire.common.cache_marks import place_marks
@@ -55,9 +56,13 @@ def renderer(format: str, profile: ModelProfile, cache_marks: bool = False) -> R
 
 def issued_by(rules: Rules, state: ProviderState) -> bool:
     """Whether provider state is the target's own, in a form that it can be sent."""
-    if state.format != rules.format and state.format not in rules.foreign_state:
+    if state.format in THOUGHT_TAGS:
+        is_presumed = state.format == rules.thought_tag
+    elif state.format == rules.format or state.format in rules.foreign_state:
+        is_presumed = rules.issues_unnamed_state
+    else:
         return False
-    return parse_name(state.model).base == parse_name(rules.model).base if state.model else rules.issues_unnamed_state
+    return parse_name(state.model).base == parse_name(rules.model).base if state.model else is_presumed
 
 
 def has_tools(format: str, profile: ModelProfile) -> bool:

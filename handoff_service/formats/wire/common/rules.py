@@ -70,6 +70,7 @@ class Rules:
     # Whether state stored without a model's name is taken to be this target's, and how it spells Gemini's signatures.
     issues_unnamed_state: bool = False
     foreign_state: tuple[str, ...] = ()  # other formats whose state it may be sent inside its own messages
+    thought_tag: str = ""  # in which the model writes reasoning into its text, so that such unnamed state is its own
     gemini_signature: Callable[[Any], dict[str, Any]] | None = None
     unsigned_call: Mapping[str, Any] = field(default_factory=dict)
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
@@ -94,6 +95,11 @@ _ALTERNATING: dict[str, Any] = {
 MISTRAL = _ALTERNATING | {"call_id": re.compile(r"[a-zA-Z0-9]{9}")}
 _GEMMA = _ALTERNATING | {"has_system": False, "has_tools": False}
 
+_THOUGHT_TAGS = {
+    **dict.fromkeys(("qwen", "deepseek", "kimi"), "<think>"),
+    **dict.fromkeys(("claude", "nova"), "<thinking>"),
+}
+
 _TEMPLATES: dict[str, dict[str, Any]] = {
     "": {},
     "mistral": MISTRAL,
@@ -108,7 +114,7 @@ def narrowed(base: Rules, model_rules: Mapping[str, Mapping[str, Any]], profile:
     if profile.template not in _TEMPLATES:
         known = ", ".join(filter(None, _TEMPLATES))
         raise invalid(f"unknown template {profile.template!r}: use one of {known}", template=profile.template)
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"thought_tag": _THOUGHT_TAGS.get(profile.family, "")}
     for key in (profile.family, *profile.traits):
         changes |= model_rules.get(key, {})
     takes_pdfs = profile.accepts_pdfs and profile.template not in base.templates_without_pdfs

@@ -5,6 +5,7 @@ from typing import Any
 
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import Kind
+from handoff_service.formats.parsing.embedded import may_open_with_thinking
 from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
 from handoff_service.formats.parsing.values import Record
 from handoff_service.formats.wire.common.messages import Messages
@@ -53,7 +54,7 @@ def read_all(messages: Messages, records: Iterable[Any]) -> None:
                     keep(out.latest, usual((FORMAT,), model, _RESULT, recorder.results))
                 recorder.results += 1
                 continue
-            elif fields == 2 and role in ("user", "assistant") and content and not content.isspace():
+            elif fields == 2 and role in ("user", "assistant") and _is_plain(content):
                 out.end_reply()
                 if role == "user":
                     out.say(_USER, well_formed(content))
@@ -63,6 +64,11 @@ def read_all(messages: Messages, records: Iterable[Any]) -> None:
                 recorder.results = 0
                 continue
         out.read(messages.read, message, "message")
+
+
+def _is_plain(said: str) -> bool:
+    """Whether the text becomes one item, whole."""
+    return bool(said) and not said.isspace() and not may_open_with_thinking(said)
 
 
 def _lone_call(out: Transcript, message: Record) -> bool:

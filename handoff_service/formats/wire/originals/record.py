@@ -16,11 +16,11 @@ from handoff_service.core.limits import MIB
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind, Original
 from handoff_service.formats.parsing.log import Event
-from handoff_service.formats.parsing.transcript import Touch, Trace, Transcript
+from handoff_service.formats.parsing.transcript import Thought, Touch, Trace, Transcript
 from handoff_service.formats.parsing.values import Malformed, Record, label
 from handoff_service.formats.wire.common.turns import Json
 from handoff_service.formats.wire.originals.outline import is_general, outline
-from handoff_service.formats.wire.originals.template import Cutter, Unfit
+from handoff_service.formats.wire.originals.template import Cutter, Unfit, thought_state
 
 Spells = Callable[[Record, bool], bool]
 """Whether a message is well formed in one wire format, given whether it came in a body of that format."""
@@ -102,6 +102,8 @@ class Recorder:
         try:
             if trace.touches:
                 self._record(message, trace)
+            elif any(thought.item for thought in trace.thoughts):
+                return  # reasoning with no reply is never sent
             elif len(self.waiting) < _MOST_WAITING and (formats := self.formats_of(message)):
                 self._wait(message, formats, Placement.BEFORE, trace)
         except (Unfit, Malformed, ValueError):
@@ -134,7 +136,7 @@ class Recorder:
         return events
 
     def _record(self, message: Record, trace: Trace) -> None:
-        touches, shape = trace.touches, outline(message)
+        touches, shape = trace.touches, None if trace.thoughts else outline(message)
         key = (shape, self.results, len(touches))
         if originals := shape and self._known.get(key):
             items = [touch.item for touch in touches]
@@ -151,6 +153,8 @@ class Recorder:
             self.waiting = []
         for item, original in zip(items, originals, strict=True):
             keep(item, original)
+        if trace.thoughts and trace.thoughts[0].item and originals[0].formats:
+            _keep_thought(trace.thoughts[0], originals[0])
         self.results = self.results + len(touches) if touches[-1].is_result else 0
 
     def _wait(self, message: Record, formats: tuple[str, ...], place: Placement, trace: Trace) -> None:
@@ -160,8 +164,8 @@ class Recorder:
             part.cutter.note(name)
         self.waiting.append(self._original(part, formats, {"as": place}))
 
-    def _part(self, touch: Touch) -> _Part:
-        return _Part(touch, Cutter(touch.item, self._out.limits, self._drop_nulls))
+    def _part(self, touch: Touch, thought: Thought | None = None) -> _Part:
+        return _Part(touch, Cutter(touch.item, self._out.limits, self._drop_nulls, thought))
 
     def _parts(self, message: Record, trace: Trace) -> list[_Part]:
         by_item: dict[int, _Part] = {}
@@ -169,12 +173,14 @@ class Recorder:
             if id(touch.item) in by_item:  # a call and its result in one message: the provider ran it
                 by_item[id(touch.item)].hosted = True
             else:
-                by_item[id(touch.item)] = self._part(touch)
+                by_item[id(touch.item)] = self._part(touch, trace.thoughts[0] if trace.thoughts else None)
         parts = list(by_item.values())
         if len(parts) == 1:
             parts[0].message = parts[0].cutter.piece(message)
         else:
             _share_out(message, trace, [by_item[id(touch.item)] for touch in trace.touches])
+        if trace.thoughts and not len(trace.thoughts) == sum("thought" in it.cutter.holes for it in parts) == 1:
+            raise Unfit  # a template would hold the reasoning itself
         for name in trace.unknown:
             parts[0].cutter.note(name)
         return parts
@@ -212,6 +218,12 @@ class Recorder:
             fields = {key: label(part.message.get(key)) for key in ("phase", "namespace")}
             return replace(original, phase=fields["phase"], namespace=fields["namespace"])
         return original
+
+
+def _keep_thought(thought: Thought, of_reply: Original) -> None:
+    """It has no part of its own: its reply's has a hole for it."""
+    object.__setattr__(thought.item, "state", thought_state(thought, of_reply.model))
+    keep(thought.item, Original(of_reply.formats, model=of_reply.model))
 
 
 def _placement(original: Original) -> object:

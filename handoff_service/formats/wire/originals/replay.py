@@ -10,6 +10,7 @@ from functools import lru_cache
 from handoff_service.core.request.attachments import attachments_in
 from handoff_service.core.request.conversation import Recorded
 from handoff_service.core.thread.items import Item, Kind, Original
+from handoff_service.formats.parsing.embedded import THOUGHT_TAGS
 from handoff_service.formats.wire.common import media
 from handoff_service.formats.wire.common.rules import Mixing, Rules
 from handoff_service.formats.wire.common.turns import Call, Json
@@ -120,10 +121,10 @@ def _assembled(items: Sequence[Item], calls: Mapping[int, Call], rules: Rules, h
     order: dict[int, list[int]] = {}  # by message, where its blocks were: a server tool's result may come late
     for number, item in enumerate(items):
         assert item.original
-        places = set()
+        places, before = set(), items[number - 1].state if number else None
         for written in item.original.parts:
             part = _parsed(written) if len(written) <= _LONGEST_CACHED else json.loads(written)
-            place, message = part.get("as"), fill(part["message"], item, calls.get(number))
+            place, message = part.get("as"), fill(part["message"], item, calls.get(number), before)
             places.add(place)
             if place == Placement.BODY:
                 made.fields |= message
@@ -162,6 +163,8 @@ def _takes_extra(name: str, writer: RecordedWith, rules: Rules) -> bool:
     """For a target that is not known to be the writer. Some extras are provider state, and only for their issuer."""
     if name in CACHE_MARKS:
         return name == rules.cache_mark
+    if name in THOUGHT_TAGS:
+        return name == rules.thought_tag
     is_presumed = writer is RecordedWith.UNNAMED and rules.issues_unnamed_state
     if name == SERVER_TOOLS:
         return is_presumed or writer is RecordedWith.SAME_FAMILY

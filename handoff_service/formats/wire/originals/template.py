@@ -13,8 +13,9 @@ from typing import Any
 from handoff_service.core.errors import HandoffError
 from handoff_service.core.limits import Limits
 from handoff_service.core.text import compact_json, one_line, printable, well_formed
-from handoff_service.core.thread.items import Item
-from handoff_service.formats.parsing.embedded import NAME_PREFIX
+from handoff_service.core.thread.items import Item, ProviderState
+from handoff_service.formats.parsing.embedded import NAME_PREFIX, THOUGHT_TAGS
+from handoff_service.formats.parsing.transcript import Thought
 from handoff_service.formats.parsing.values import Malformed, plain, to_json
 from handoff_service.formats.wire.common.turns import Call, Json
 from handoff_service.models.media import decoded
@@ -50,10 +51,11 @@ class Cutter:
     """Makes templates of the pieces of one message that belong to `item`, which must be given in their order.
 
     `extras` collects the names of the fields that only the template holds, and `holes` the kinds of hole made.
-    `escapes` counts the characters that an output gains by being quoted as JSON.
+    `escapes` counts the characters that an output gains by being quoted as JSON. A `thought` opens one of the
+    message's texts.
     """
 
-    def __init__(self, item: Item, limits: Limits, drop_nulls: bool) -> None:
+    def __init__(self, item: Item, limits: Limits, drop_nulls: bool, thought: Thought | None = None) -> None:
         self.extras: dict[str, None] = {}
         self.holes: list[str] = []
         self.escapes = 0
@@ -61,6 +63,7 @@ class Cutter:
         self._field = "output" if item.call else "text"
         self._whole: str = getattr(item, self._field)
         self._at = 0
+        self._thought = thought
         self._files = deque(n for n, it in enumerate(item.attachments) if it.has_content)
 
     @property
@@ -124,11 +127,22 @@ class Cutter:
             return value
         if state and key in _SIGNATURE_KEYS and f'"thoughtSignature":"{value}"' in state.data_json:
             return self._hole("signature")
+        if self._thought and value.startswith(self._thought.opening):
+            return self._after_thought(self._thought, value, key)
         hole = self._slice(value) or self.wrapped(value)
         hole = hole or (self._file(value) if self._files and key in _FILE_KEYS else None)
         if not hole and len(value) > _LONGEST_LITERAL:
             raise Unfit
         return hole or value
+
+    def _after_thought(self, thought: Thought, value: str, key: str) -> Json:
+        """The reasoning is the state of the item before. Empty tags have no item, so the template keeps them."""
+        self._thought, rest = None, value.removeprefix(thought.opening)
+        hole = self._hole("thought") | {"rest": rest and self._string(rest, key)}
+        if thought.item:
+            return hole
+        self.note(thought.tag)
+        return hole | {"opening": thought.opening}
 
     def _json(self, value: Json | list[Any], key: str, depth: int) -> Json | None:
         """A hole for a call's arguments, or for a value that its output holds as JSON."""
@@ -201,16 +215,26 @@ def rewrapped(item: Item, sent_output: str) -> Item:
     return replace(item, original=replace(item.original, parts=parts, escapes=cutter.escapes))
 
 
-def fill(template: Any, item: Item, call: Call | None) -> Any:
-    """A new value with the holes filled. `call` is the item's call as the target takes it, unless a provider ran it."""
+def thought_state(thought: Thought, model: str) -> ProviderState:
+    """Reasoning in tags as provider state, so that it is sent, counted and dropped as any other reasoning is."""
+    return ProviderState(thought.tag, compact_json({"opening": thought.opening}), model)
+
+
+def fill(template: Any, item: Item, call: Call | None, before: ProviderState | None) -> Any:
+    """A new value with the holes filled.
+
+    `call` is the item's call as the target takes it, unless a provider ran it. `before` is the previous item's state.
+    """
     if type(template) is dict:
         if HOLE in template:
-            return _content(template, item, call)
-        return {key: child if type(child) is str else fill(child, item, call) for key, child in template.items()}
-    return [fill(child, item, call) for child in template] if type(template) is list else template
+            return _content(template, item, call, before)
+        return {
+            key: child if type(child) is str else fill(child, item, call, before) for key, child in template.items()
+        }
+    return [fill(child, item, call, before) for child in template] if type(template) is list else template
 
 
-def _content(hole: Json, item: Item, call: Call | None) -> Any:
+def _content(hole: Json, item: Item, call: Call | None, before: ProviderState | None) -> Any:
     match hole[HOLE]:
         case "text" | "output" as name:
             value: str = getattr(item, name)
@@ -219,6 +243,10 @@ def _content(hole: Json, item: Item, call: Call | None) -> Any:
                 raise Unfit
             value = well_formed(value[start:end])
             return json.loads(value) if "json" in hole else value
+        case "thought":
+            source = json.loads(before.data_json) if before and before.format in THOUGHT_TAGS else hole
+            if said := source.get("opening", "") + fill(hole["rest"], item, call, None):
+                return said
         case "wrapped" if hole["length"] == len(item.output):
             return json.dumps(well_formed(item.output), ensure_ascii=hole["ascii"]).join(hole["around"])
         case "id" if item.call:
