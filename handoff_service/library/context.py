@@ -38,6 +38,7 @@ from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.projection import reference, system_prompt
 from handoff_service.formats.wire.bedrock.blobs import decode_blobs, holds_bytes
+from handoff_service.formats.wire.openai_responses.link import with_link
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, read_history, read_target
 from handoff_service.library.read_back import ReadBack
 from handoff_service.library.recent import MeasuredHistory, history_key, recall, remember
@@ -101,6 +102,7 @@ def fit(
     check_texts(model=model, to=to, user_text="" if user_text is None else user_text)
     spill = Spill()
     items, info = read_history(history, spill)
+    items = with_link(items, info.link)
     items += _added_turn(items, well_formed(user_text or ""))
     given = Target(model, to, template=template, cache_marks=cache_marks, omit_attachments=omit_attachments)
     target = read_target(given, tool_definitions, info.tools, tokenizer)

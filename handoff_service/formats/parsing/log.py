@@ -24,7 +24,8 @@ class LogInfo:
     """What is known of a log besides its events. `format` and `session_id` are set before the first of those.
 
     `model` is the latest one. `skipped` counts what was not understood, by type. `lacks_files` says that the log
-    refers to a file which was not there, so that an earlier import of it may hold more.
+    refers to a file which was not there, so that an earlier import of it may hold more. `link` has the fields by
+    which a Responses request continues a history that its provider holds.
     """
 
     format: str
@@ -36,6 +37,7 @@ class LogInfo:
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     lacks_files: bool = False
+    link: dict[str, object] = field(default_factory=dict)
 
     def skip(self, what: str) -> None:
         count_skip(self.skipped, what)

@@ -17,6 +17,7 @@ from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.messages import ROLES, Messages, Reader
 from handoff_service.formats.wire.definitions import read_tools
 from handoff_service.formats.wire.openai_chat.read_quickly import read_all
+from handoff_service.formats.wire.openai_responses.link import link_of
 from handoff_service.formats.wire.originals.record import Recorder
 from handoff_service.formats.wire.resuming import PausedReaders, Reading
 from handoff_service.formats.wire.table import WIRE_FORMATS
@@ -135,6 +136,7 @@ def _begin(body: Record, key: str, limits: Limits, templates: bool = True) -> Me
         messages.recorder.record_fields({"cache_control": body["cache_control"]}, ("anthropic",))
     if first(settings, "previous_response_id", "conversation", "cachedContent", "cached_content"):
         info.warn("the request continues a history that its provider holds; that part is not here")
+        info.link = link_of(body)
     return messages
 
 
