@@ -37,7 +37,9 @@ from handoff_service.core.request.target import ResolvedTarget
 from handoff_service.core.text import well_formed
 from handoff_service.core.thread.items import PRIVATE_KINDS, Item, Kind
 from handoff_service.core.thread.projection import reference, system_prompt
+from handoff_service.formats.wire import rules_for
 from handoff_service.formats.wire.bedrock.blobs import decode_blobs, holds_bytes
+from handoff_service.formats.wire.openai_chat.functions import restore_functions
 from handoff_service.formats.wire.openai_responses.link import with_link
 from handoff_service.library.arguments import THREAD_ID, check_counts, check_texts, read_history, read_target
 from handoff_service.library.read_back import ReadBack
@@ -136,6 +138,8 @@ def fit(
     positions = sorted(left_out.union(planned.request.shortened))
     if to == "bedrock" and holds_bytes(history):
         decode_blobs(planned.request.payload)
+    if to == "openai-chat":
+        restore_functions(planned.request.payload, inputs.tools, info.model, rules_for(to, target.profile))
     if info.skipped:  # what was not understood is left out only if its message was not replayed
         sent = {name for it in items for name in sent_extras(it, to, planned.request.not_carried)}
         kept = {name: n for name, n in info.skipped.items() if name.removeprefix("a message's ") not in sent}

@@ -15,6 +15,7 @@ from handoff_service.formats.parsing.transcript import Transcript
 from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, first, label, section
 from handoff_service.formats.wire.common.content import Content
 from handoff_service.formats.wire.common.messages import ROLES, Messages, Reader
+from handoff_service.formats.wire.common.tools import FUNCTIONS
 from handoff_service.formats.wire.definitions import read_tools
 from handoff_service.formats.wire.openai_chat.read_quickly import read_all
 from handoff_service.formats.wire.openai_responses.link import link_of
@@ -28,7 +29,7 @@ READERS: tuple[Reader, ...] = (*frameworks.READERS, *(format.reader for format i
 _SPELLS = {name: format.reader.spells for name, format in WIRE_FORMATS.items() if format.reader.spells}
 _BLOCK_READERS = [reader.block for reader in READERS]
 _SYSTEM_KEYS = tuple(key for format in WIRE_FORMATS.values() for key in format.system_keys)
-_TOOL_KEYS = (*(format.tool_key for format in WIRE_FORMATS.values()), "functions")
+_TOOL_KEYS = tuple(format.tool_key for format in WIRE_FORMATS.values())
 _MESSAGES_TO_NAME_FORMAT = 200
 _FORMAT_OF_KEY = {"input": "openai-responses", "contents": "gemini"}
 
@@ -129,7 +130,11 @@ def _begin(body: Record, key: str, limits: Limits, templates: bool = True) -> Me
     info = LogInfo("", model=label(first(body, "model", "modelId")))
     messages = message_reader(Transcript(info, limits), _format(set(), body, key), templates=templates)
     settings = {**section(body.get("config")), **body}
-    info.tools = read_tools(first(settings, *_TOOL_KEYS), info.skipped, limits)
+    if (tools := first(settings, *_TOOL_KEYS)) is not None:
+        info.tools = read_tools(tools, info.skipped, limits)
+    else:
+        functions = read_tools(settings.get("functions"), info.skipped, limits)
+        info.tools = tuple(replace(it, format=it.format or FUNCTIONS) for it in functions)
     if system_key := next((name for name in _SYSTEM_KEYS if settings.get(name) is not None), None):
         _read_prompt(messages, system_key, settings[system_key])
     if body.get("cache_control"):  # asks Claude to mark the last block itself

@@ -20,7 +20,7 @@ THINKING_OFF = (
 def normalise(conversation: Conversation, rules: Rules) -> tuple[Request, list[str], tuple[str, ...]]:
     """The request, a note on each kind of thing that it could not carry, and warnings."""
     tools, notes = declare(conversation.tools, rules, conversation.as_recorded)
-    builder = ReplayingBuilder(rules, {tool.name for tool in conversation.tools}, tools)
+    builder = ReplayingBuilder(rules, conversation.tools, tools)
     system = well_formed(conversation.system) if conversation.system.strip() else ""
     if conversation.prompt and builder.prompt(conversation.prompt):
         system = ""

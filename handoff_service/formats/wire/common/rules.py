@@ -52,6 +52,8 @@ class Rules:
     takes_repeated_ids: bool = False
     pairs_by_name: bool = False
     takes_later_system: bool = False
+    # Whether the model is known to take the chat format's older form of tools: `functions` and `function_call`.
+    takes_functions: bool = False
     # Whether the system prompt may be messages among the others, and whether a reply's results are one message.
     has_system_messages: bool = False
     results_share_message: bool = True

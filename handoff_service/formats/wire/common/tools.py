@@ -14,6 +14,9 @@ from handoff_service.formats.wire.common import names, schemas
 from handoff_service.formats.wire.common.rules import Rules
 from handoff_service.formats.wire.common.turns import Json, Tool
 
+FUNCTIONS = "openai-functions"
+"""The `format` of a definition that a chat request lists under `functions`."""
+
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _PORTABLE_KEYS = frozenset({"type", "name", "description", "strict", "function", "toolSpec", *_SCHEMA_KEYS})
 

@@ -21,7 +21,7 @@ from handoff_service.formats.wire.openai_responses.read import read_item
 FORMAT = "openai-chat"
 
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "compaction", "container_upload")
-_ROLES = ("user", "assistant", "tool", "system", "developer")
+_ROLES = ("user", "assistant", "tool", "function", "system", "developer")
 _REASONING_KEYS = ("thinking_blocks", "reasoning_items", "reasoning_content", "reasoning")
 _OWN_KEYS = frozenset({"tool_calls", "function_call", "refusal", "audio", *_REASONING_KEYS})
 
@@ -89,8 +89,12 @@ def spells(message: Record, in_own_body: bool) -> bool:
         return False
     if message.get("tool_calls") is not None and not all_blocks(message["tool_calls"], _is_call):
         return False
+    if message.get("function_call") and not _is_call("function", {"function": message["function_call"]}):
+        return False
     if content is None:
-        return role == "assistant" and any(map(message.get, ("tool_calls", "refusal", "audio")))
+        return role == "assistant" and any(map(message.get, ("tool_calls", "function_call", "refusal", "audio")))
+    if role == "function":
+        return isinstance(content, str) and "name" in message and "tool_call_id" not in message
     if role == "tool":
         is_text = isinstance(content, str) or all_blocks(content, lambda kind, _: kind == "text")
         return is_text and "tool_call_id" in message

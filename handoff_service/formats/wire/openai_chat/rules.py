@@ -4,6 +4,7 @@ import re
 from math import inf
 from typing import Any
 
+from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.anthropic.rules import CLAUDE
 from handoff_service.formats.wire.common.rules import MISTRAL, Rules
 from handoff_service.formats.wire.gemini.rules import SKIP_SIGNATURE
@@ -29,7 +30,8 @@ def _signed(signature: object) -> dict[str, Any]:
 
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
-    "openai": {"takes_blanks": True, "takes_repeated_ids": True, "takes_later_system": True},
+    "openai": {"takes_blanks": True, "takes_repeated_ids": True, "takes_later_system": True, "takes_functions": True},
+    ModelTrait.REASONS: {"takes_functions": False},
     # With thinking on, these refuse a call whose reasoning is missing or empty.
     "deepseek": _NEEDS_REASONING,
     "kimi": _NEEDS_REASONING,

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from handoff_service.core.request.conversation import Message, Recorded, Step
+from handoff_service.core.request.conversation import Message, Recorded, Step, ToolDefinition
 from handoff_service.core.thread.items import Item, Kind, Role, role_of
 from handoff_service.core.thread.projection import extra_note
 from handoff_service.formats.wire.common.builder import RESULTS_SEEN, TurnBuilder
 from handoff_service.formats.wire.common.rules import Rules
+from handoff_service.formats.wire.common.tools import FUNCTIONS
 from handoff_service.formats.wire.common.turns import (
     AssistantTurn,
     Call,
@@ -39,8 +40,9 @@ class ReplayingBuilder(TurnBuilder):
     `fields` gains those of the request body that were recorded. With `lost_marks`, cache marks were not sent.
     """
 
-    def __init__(self, rules: Rules, declared: set[str], tools: Sequence[Tool]) -> None:
-        super().__init__(rules, declared, tools)
+    def __init__(self, rules: Rules, definitions: Sequence[ToolDefinition], tools: Sequence[Tool]) -> None:
+        super().__init__(rules, {it.name for it in definitions}, tools)
+        self._has_only_functions = all(it.format == FUNCTIONS for it in definitions)
         self.fields: Json = {}
         self.lost_marks = False
         self._prompt: list[Json] = []
@@ -74,7 +76,7 @@ class ReplayingBuilder(TurnBuilder):
             return self._portable(step)
         calls = self._calls(items)
         made = replay(items, calls, rules, step.has_state)
-        if made is None or not self._may_follow(step, role, made):
+        if made is None or not (self._is_paired(calls, made) and self._may_follow(step, role, made)):
             self._ids.give_back(call.id for call in calls.values())
             return self._portable(step)
         if rules.takes_repeated_ids and writer >= RecordedWith.UNNAMED:
@@ -132,6 +134,13 @@ class ReplayingBuilder(TurnBuilder):
             if item.call and is_client_call(item):
                 calls[number] = self._call(item.call, item.call.call_id and self._ids.take(item.call.call_id), {})
         return calls
+
+    def _is_paired(self, calls: dict[int, Call], made: Replay) -> bool:
+        """Where calls need ids, only a `function_call` goes without one, and not in a request that has `tools`."""
+        if self._rules.pairs_by_name or all(call.id for call in calls.values()):
+            return True
+        is_function = any(it.get("function_call") for it in made.said)
+        return self._has_only_functions and is_function and [it.get("role") for it in made.results] == ["function"]
 
     def _may_follow(self, step: Recorded, role: Role, made: Replay) -> bool:
         """Whether the messages can come next as they are. Next to a turn of ours, plain ones are merged with it."""

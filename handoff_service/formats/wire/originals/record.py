@@ -258,6 +258,8 @@ def _share_out(message: Record, trace: Trace, touched: list[_Part]) -> None:
         else:
             is_private = private and value and str(key).startswith(REASONING_KEYS)
             part = private[0] if is_private else spoken or shown
+            if key == "function_call" and value:  # which is read last
+                part = touched[-1]
             if value is not None or key == "content" or not part.cutter.drop_nulls:
                 part.message[str(key)] = part.cutter.piece(value, str(key))
 

@@ -54,7 +54,7 @@ def writer_of(items: Iterable[Item], rules: Rules) -> RecordedWith:
     for item in items:
         if not item.original or rules.format not in item.original.formats:
             return RecordedWith.OTHER
-        writer = min(writer, _writer(item.original.model, rules.model))
+        writer = min(writer, recorded_with(item.original.model, rules.model))
     return writer
 
 
@@ -72,6 +72,11 @@ def obeys(step: Recorded, writer: RecordedWith, rules: Rules) -> bool:
     if not rules.takes_blanks and any(it.text.isspace() or (it.call and _is_blank(it)) for it in items):
         return False
     return not calls or _takes_calls(items, calls, writer, rules)
+
+
+def takes_functions(writer: RecordedWith, rules: Rules) -> bool:
+    """Whether the target takes the chat format's older form of tools, as the model that wrote it must."""
+    return writer is RecordedWith.TARGET or (writer is not RecordedWith.OTHER and rules.takes_functions)
 
 
 def with_sent_attachments(step: Recorded, rules: Rules) -> Sequence[Item] | None:
@@ -173,7 +178,7 @@ def _takes_extra(name: str, writer: RecordedWith, rules: Rules) -> bool:
 
 def _takes_calls(items: Sequence[Item], calls: Sequence[Item], writer: RecordedWith, rules: Rules) -> bool:
     has_ids = [bool(it.call and it.call.call_id) for it in calls]
-    if not rules.has_tools or not (all(has_ids) or rules.pairs_by_name):
+    if not rules.has_tools or not (all(has_ids) or rules.pairs_by_name or takes_functions(writer, rules)):
         return False
     if writer is RecordedWith.TARGET and (calls[0].state or not rules.unsigned_call or not rules.has_call_ids):
         return True
@@ -198,7 +203,7 @@ def _parsed(written: str) -> Json:
 
 
 @lru_cache(maxsize=256)
-def _writer(recorded_model: str, target_model: str) -> RecordedWith:
+def recorded_with(recorded_model: str, target_model: str) -> RecordedWith:
     if not recorded_model:
         return RecordedWith.UNNAMED
     theirs, ours = parse_name(recorded_model).base, parse_name(target_model).base
