@@ -55,7 +55,7 @@ def _media_type(attachment: Attachment) -> str:
 
 def _is_media(attachment: Attachment, rules: Rules) -> bool:
     media_type, url = _media_type(attachment), attachment.url
-    if media_type not in rules.media_types or not attachment.has_content:
+    if not (media_type in rules.media_types or media_type in rules.sound_types) or not attachment.has_content:
         return False
     if attachment.size:
         return media_type != ANY_IMAGE

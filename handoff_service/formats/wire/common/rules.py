@@ -78,6 +78,7 @@ class Rules:
     unsigned_reply: Mapping[str, Any] = field(default_factory=dict)
     # Attachments: the media types taken, and how the links that the provider can fetch begin.
     media_types: frozenset[str] = IMAGES | {ANY_IMAGE, PDF}
+    sound_types: frozenset[str] = frozenset()  # beside those, where only some of a format's models hear
     image_links: tuple[str, ...] = WEB
     pdf_links: tuple[str, ...] = WEB
     templates_without_pdfs: tuple[str, ...] = ()

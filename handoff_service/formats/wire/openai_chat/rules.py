@@ -8,6 +8,7 @@ from handoff_service.core.budget.profile import ModelTrait
 from handoff_service.formats.wire.anthropic.rules import CLAUDE
 from handoff_service.formats.wire.common.rules import MISTRAL, Rules
 from handoff_service.formats.wire.gemini.rules import SKIP_SIGNATURE
+from handoff_service.formats.wire.openai_chat.write import SOUND_FORMATS
 
 RULES = Rules(
     "openai-chat",
@@ -46,6 +47,7 @@ MODEL_RULES: dict[str, dict[str, Any]] = {
     "gemini": {
         "unsigned_call": _signed(SKIP_SIGNATURE),
         "gemini_signature": _signed,
+        "sound_types": frozenset(SOUND_FORMATS),
         "foreign_state": ("gemini",),
         "issues_unnamed_state": True,
     },

@@ -12,6 +12,8 @@ from handoff_service.formats.wire.common.turns import (
     UserTurn,
 )
 
+SOUND_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+
 
 def payload(request: Request) -> Json:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
@@ -53,4 +55,6 @@ def _call(call: Call) -> Json:
 def _media(media: Media) -> Json:
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": media.link}}
+    if format := SOUND_FORMATS.get(media.media_type):
+        return {"type": "input_audio", "input_audio": {"data": media.base64, "format": format}}
     return {"type": "file", "file": {"filename": media.name or "document.pdf", "file_data": media.link}}

@@ -38,7 +38,8 @@ PORTABLE_KEYS = frozenset(
     is_error error json response call_id tool_call_id tool_call_ids tool_use_id toolUse toolResult toolUseId index
     functionCall functionResponse function_call function_response extra_content google thought_signature
     thoughtSignature source data bytes format media_type url uri image image_url document file filename file_data
-    file_url s3Location inlineData inline_data fileData fileUri file_uri mimeType mime_type""".split()  # noqa: SIM905
+    file_url s3Location inlineData inline_data fileData fileUri file_uri mimeType mime_type
+    input_audio""".split()  # noqa: SIM905
 )
 """The keys whose values every target is sent in some form. Any other is an extra."""
 
