@@ -13,17 +13,20 @@ from handoff_service.formats.parsing.log import LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, label, section
 
-_NAME_CHARS = 200  # a longer folder name is cut here, and ends in a hash
+NAME_CHARS = 200  # a longer folder name is cut here, and ends in a hash
 _OPENING_RECORDS = 100
 _PLAIN_NAME = re.compile(r"[\w-][\w.-]*")
 
 
 def project_folder(search: LogSearch, project: str) -> Path:
     """The folder of a project's logs. Claude Code cuts a name of over 200 characters, and ends it with a hash."""
-    projects = search.folder("CLAUDE_CONFIG_DIR", search.home / ".claude") / "projects"
     chosen = search.environ.get("CLAUDE_CODE_PROJECT_DIR_NAME", "")
     is_chosen = search.environ.get("CLAUDE_CONFIG_DIR") and _PLAIN_NAME.fullmatch(chosen)
-    return projects / (chosen if is_chosen else _folder_name(normalize("NFC", project)))
+    return _projects(search) / (chosen if is_chosen else _folder_name(normalize("NFC", project)))
+
+
+def _projects(search: LogSearch) -> Path:
+    return search.folder("CLAUDE_CONFIG_DIR", search.home / ".claude") / "projects"
 
 
 def _folder_name(project: str) -> str:
@@ -32,10 +35,9 @@ def _folder_name(project: str) -> str:
 
 
 def find(search: LogSearch) -> Iterator[FoundLog]:
-    projects = search.folder("CLAUDE_CONFIG_DIR", search.home / ".claude") / "projects"
     spellings = {normalize(form, project) for project in search.project for form in ("NFC", "NFD")} | search.project
     names = set(map(_folder_name, spellings))
-    patterns = {name if len(name) <= _NAME_CHARS else f"{name[:_NAME_CHARS]}-*" for name in names}
+    patterns = {name if len(name) <= NAME_CHARS else f"{name[:NAME_CHARS]}-*" for name in names}
     if _PLAIN_NAME.fullmatch(chosen := search.environ.get("CLAUDE_CODE_PROJECT_DIR_NAME", "")):
         patterns.add(chosen)
 
@@ -48,7 +50,7 @@ def find(search: LogSearch) -> Iterator[FoundLog]:
         started_in = label(turn.get("cwd"))
         return started_in in spellings or _folder_name(started_in) not in names
 
-    paths = (path for pattern in patterns for path in projects.glob(f"{pattern}/*.jsonl"))
+    paths = (path for pattern in patterns for path in _projects(search).glob(f"{pattern}/*.jsonl"))
     return found_logs("claude-code", filter(belongs, paths))
 
 

@@ -5,7 +5,7 @@ import re
 from uuid import uuid4
 
 from handoff_service.core.thread.items import Role
-from handoff_service.formats.agents.claude_code.find import project_folder
+from handoff_service.formats.agents.claude_code.find import NAME_CHARS, project_folder
 from handoff_service.formats.agents.common.launch import (
     ANY_MODEL,
     MCP_PREFIX,
@@ -20,8 +20,6 @@ from handoff_service.formats.agents.common.launch import (
     timestamp,
 )
 from handoff_service.formats.agents.common.output_cap import OutputCap
-
-_NAME_CHARS = 200
 
 
 def _invoke(start: Start) -> Invocation:
@@ -41,7 +39,7 @@ def _invoke(start: Start) -> Invocation:
 
 def _session(start: Start) -> Session:
     folder = project_folder(start.user, str(start.project)).absolute()
-    if len(folder.name) > _NAME_CHARS:
+    if len(folder.name) > NAME_CHARS:
         raise SessionNotWritten("Claude Code names the folder of so long a path by a hash of its own")
     name, parent, records = str(uuid4()), None, []
     common = {"sessionId": name, "timestamp": timestamp(start.time), "cwd": str(start.project), "isSidechain": False}
