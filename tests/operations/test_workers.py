@@ -12,8 +12,8 @@ import pytest
 from handoff_service.config import Settings
 from handoff_service.config.listen import parse_address
 from handoff_service.core.errors import HandoffError, Reason
-from handoff_service.rpc.backend import Remote
 from handoff_service.rpc.health import Health
+from handoff_service.rpc.remote import Remote
 from handoff_service.rpc.workers.port import shared_port
 from handoff_service.usecases.common.deadlines import Deadlines
 from tests.operations.callers import new_secret

@@ -14,8 +14,6 @@ from handoff_service.config import Settings
 from handoff_service.config.listen import listen_address, parse_address
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import RecordError
-from handoff_service.rpc.server import serving
-from handoff_service.rpc.workers.parent import supervising
 from handoff_service.usecases.common.service import open_service
 
 _WORKER = "handoff_service.cli.worker"
@@ -52,7 +50,7 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
     except RecordError as error:
         raise HandoffError(Reason.BAD_CONFIG, str(error)) from None
     listen_address(settings.listen, settings)  # refuse before a database is made
-    async with supervising(settings, _WORKER) if settings.workers > 1 else _serving_here(settings) as address:
+    async with _serving(settings) as address:
         gc.freeze()  # a full collection stops every call, so keep the loaded code out of it
         stop = _stop_on_signal()
         guards = {"keys": settings.require_keys, "tls": settings.tls.serves}
@@ -65,9 +63,17 @@ async def run(arguments: argparse.Namespace, settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def _serving_here(settings: Settings) -> AsyncIterator[str]:
-    async with open_service(settings, background=True) as service, serving(service) as address:
-        yield address
+async def _serving(settings: Settings) -> AsyncIterator[str]:
+    """The server is imported here, so that other commands start without gRPC."""
+    from handoff_service.rpc.server import serving
+    from handoff_service.rpc.workers.parent import supervising
+
+    if settings.workers > 1:
+        async with supervising(settings, _WORKER) as address:
+            yield address
+    else:
+        async with open_service(settings, background=True) as service, serving(service) as address:
+            yield address
 
 
 def _stop_on_signal() -> asyncio.Event:
