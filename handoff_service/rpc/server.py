@@ -16,12 +16,14 @@ from handoff_service.rpc.allocator import return_large_blocks
 from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
 from handoff_service.rpc.metrics import Metrics, MetricsRecorder
-from handoff_service.rpc.routes import SERVICES
+from handoff_service.rpc.routes import SERVICES, load_use_cases
 from handoff_service.rpc.sizes import largest_request
 from handoff_service.rpc.sockets import bind
 from handoff_service.rpc.tracing import start_tracing
 from handoff_service.usecases.common.service import Service
 from handoff_service.usecases.threads.housekeeping import keep_house
+
+load_use_cases()  # so that no call waits for an import, and a wrong route stops the server from starting
 
 
 @asynccontextmanager
