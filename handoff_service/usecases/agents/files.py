@@ -12,7 +12,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from handoff_service.config import Settings, data_folder
-from handoff_service.usecases.agents.grant import database_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +87,17 @@ def _identity(database: str) -> object:
         return os.path.realpath(database)
     url = urlsplit(database)
     return url.netloc.rpartition("@")[2], url.path, url.query
+
+
+def database_of(settings: Settings) -> str:
+    """The database as it is named from any folder. It is empty where a server is in use."""
+    if settings.server:
+        return ""
+    return settings.database if "://" in settings.database else absolute_path(settings.database)
+
+
+def absolute_path(path: str) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())
 
 
 def _folder_of(thread_id: str) -> Path:

@@ -5,7 +5,6 @@ or variables. So they can run without approval: no added argument opens another 
 redaction off.
 """
 
-import os
 import shlex
 import sys
 import tomllib
@@ -16,6 +15,7 @@ from handoff_service.config import Settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.serialise import dump, load
 from handoff_service.formats.agents.common.launch import toml_value
+from handoff_service.usecases.agents.files import absolute_path, database_of
 from handoff_service.usecases.common.target import Target
 
 # -P keeps a project's own modules from standing in for ours.
@@ -37,7 +37,7 @@ def grant_text(grant: Grant, read_token: str) -> str:
     settings = grant.settings
     values = {key: value for key, value in dump(settings).items() if key in _SETTINGS_NEEDED}
     values |= {"db": database_of(settings), "api_key": read_token or settings.api_key}
-    values["tls"] = {"ca_file": settings.tls.ca_file and _absolute(settings.tls.ca_file)}
+    values["tls"] = {"ca_file": settings.tls.ca_file and absolute_path(settings.tls.ca_file)}
     values["grant"] = {"thread_id": grant.thread_id, "target": dump(grant.target)}
     return "".join(f"{key} = {toml_value(value)}\n" for key, value in values.items())
 
@@ -59,14 +59,3 @@ def server_command(path: Path) -> list[str]:
 def shell_commands(path: Path) -> tuple[str, str]:
     """How the commands that search and read start, for the grant at `path`."""
     return shlex.join([*_READ_BACK, str(path), "search"]), shlex.join([*_READ_BACK, str(path), "read"])
-
-
-def database_of(settings: Settings) -> str:
-    """The database as it is named from any folder. It is empty where a server is in use."""
-    if settings.server:
-        return ""
-    return settings.database if "://" in settings.database else _absolute(settings.database)
-
-
-def _absolute(path: str) -> str:
-    return str(Path(os.path.expanduser(path)).absolute())

@@ -16,8 +16,8 @@ from handoff_service.core.request.note import CARRY_ON, OPENING
 from handoff_service.core.text import one_line, printable
 from handoff_service.formats.agents.common.launch import Invocation, Session, Start
 from handoff_service.formats.agents.common.launch import SessionNotWritten as SessionNotWritten
-from handoff_service.usecases.agents.files import LaunchFiles, write_private
-from handoff_service.usecases.agents.grant import Grant, database_of, grant_text, server_command, shell_commands
+from handoff_service.usecases.agents.files import LaunchFiles, database_of, write_private
+from handoff_service.usecases.agents.grant import Grant, grant_text, server_command, shell_commands
 from handoff_service.usecases.agents.receiver import Receiver, Via, this_user
 from handoff_service.usecases.agents.turns import session_turns
 from handoff_service.usecases.common.service import now
