@@ -5,12 +5,10 @@ import asyncio
 import importlib
 import logging
 import os
-import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import version
 from typing import NoReturn
 
 # gRPC's own log lines would break the promise of one line. This must be set before gRPC is imported.
@@ -18,13 +16,32 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 from handoff_service.cli import commands
 from handoff_service.cli.json_log import stack_of, start_logging
-from handoff_service.cli.output import say_stderr
+from handoff_service.cli.output import say, say_stderr
 from handoff_service.config import Settings, load_settings
 from handoff_service.core.errors import HandoffError, Reason
 from handoff_service.core.text import well_formed
 
 _INTERRUPTED = 130
-_LISTED_FIRST = ("continue_with", "logs", "import_log", "prepare", "read", "search", "threads", "serve", "context")
+_COMMANDS = {
+    "continue_with": ("continue",),
+    "logs": ("logs",),
+    "import_log": ("import",),
+    "prepare": ("prepare",),
+    "read": ("read",),
+    "search": ("search",),
+    "threads": ("threads", "export", "delete"),
+    "serve": ("serve",),
+    "context": ("context", "report"),
+    "backup": ("backup",),
+    "checkpoints": ("checkpoints",),
+    "compact": ("compact", "summaries", "prune"),
+    "erase": ("erase",),
+    "handoffs": ("handoffs",),
+    "keys": ("keys",),
+    "knowledge": ("knowledge",),
+    "mcp": ("mcp",),
+}
+"""Each module of `commands/` with the commands that it adds, in the order of the help."""
 
 logger = logging.getLogger(__name__)
 
@@ -37,19 +54,31 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(2)
 
 
-def build_parser() -> argparse.ArgumentParser:
+class _Version(argparse.Action):
+    """As argparse's own, but the version is looked up only if it is asked for."""
+
+    HELP = "show program's version number and exit"
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        say(version("handoff-service"))
+        parser.exit()
+
+
+def build_parser(command: str = "") -> argparse.ArgumentParser:
+    """For a known `command`, only its own module is loaded. Otherwise the parser has every command."""
     parser = _Parser(prog="handoff", description="Carry a conversation from one model provider to another.")
-    parser.add_argument("--version", action="version", version=version("handoff-service"))
+    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help=_Version.HELP)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    names = (module.name for module in pkgutil.iter_modules(commands.__path__))
-    for name in dict.fromkeys([*_LISTED_FIRST, *names]):
-        importlib.import_module(f"{commands.__name__}.{name}").configure(subparsers)
+    for module in [module for module, names in _COMMANDS.items() if command in names] or _COMMANDS:
+        importlib.import_module(f"{commands.__name__}.{module}").configure(subparsers)
     return parser
 
 
 def main() -> None:
     with reporting_failure():
-        _run(build_parser().parse_args())
+        _run(build_parser(*sys.argv[1:2]).parse_args())
 
 
 @contextmanager

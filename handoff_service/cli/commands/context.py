@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from handoff_service.cli.options import Commands, add_target, command, command_group, count, json_text, target_of
+from handoff_service.cli.options import Commands, command, command_group, count, json_text
 from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn, words
 from handoff_service.cli.report import bar
+from handoff_service.cli.target import add_target, target_of
 from handoff_service.cli.upload import file_or_thread
 from handoff_service.config import Settings
 from handoff_service.core.errors import invalid

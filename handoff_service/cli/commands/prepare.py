@@ -4,10 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from handoff_service.cli.options import Commands, add_target, command, count, enum_value, target_of
+from handoff_service.cli.options import Commands, command, count, enum_value
 from handoff_service.cli.output import hidden_line, say, say_json, say_stderr, warn
 from handoff_service.cli.page.write import add_report, write_page
 from handoff_service.cli.report import handoff_lines
+from handoff_service.cli.target import add_target, target_of
 from handoff_service.cli.upload import file_or_thread, upload_last
 from handoff_service.config import Settings
 from handoff_service.core.selection import Policy
