@@ -180,6 +180,28 @@ async def test_a_session_that_began_with_a_handoff_does_not_bring_it_back(api, t
     assert not await in_tables(api)
 
 
+@pytest.mark.parametrize("way", ["append", "import"])
+async def test_a_handoff_of_erased_items_alone_does_not_bring_them_back(api, way):
+    thread = await api.thread(user(PASTED))
+    handoff = await api.prepare(thread, user_text="Go on.")
+    await api.EraseItem(thread_id=thread, item_id="#1")
+    session = [*handoff["payload"]["messages"], {"role": "assistant", "content": "Going."}]
+    assert SECRET in str(session)
+    if way == "append":
+        await api.Append(thread_id=thread, messages_json=json.dumps(session))
+    else:
+        await api.import_log(session, thread_id=thread)
+    assert await api.texts(thread) == ["[erased]", "Go on.", "Going."] and not await in_tables(api)
+
+
+async def test_an_erased_item_leads_no_log_to_its_thread(api):
+    thread = await api.thread(user(PASTED))
+    handoff = await api.prepare(thread, user_text="Go on.")
+    await api.EraseItem(thread_id=thread, item_id="#1")
+    typed = json.loads(json.dumps(handoff["payload"]["messages"]).replace(SECRET, "anything"))
+    assert (await api.import_log(typed))["thread_id"] != thread
+
+
 async def test_an_archive_keeps_its_other_items_and_a_sole_summary_its_other_lines(database, model, tmp_path):
     async with summarising(database, model, archive_folder=str(tmp_path / "archive")) as api:
         thread = await api.thread(user(PASTED), *turns(2))

@@ -64,16 +64,20 @@ class Repeats(NamedTuple):
     turn: bool = False
 
 
-def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], calls: Iterable[Item]) -> bool:
+def shows_stored_items(
+    claim: HandoffClaim, stored: Mapping[int, Item | None], calls: Iterable[Item], is_named: bool
+) -> bool:
     """Whether the claim shows something, and nothing that differs from the thread.
 
-    `stored` has None for an item whose content was removed. Such an item proves nothing either way, nor does one that
-    was shown before it had finished, or shortened to next to nothing. `calls` are the thread's tool calls within the
-    claim's range.
+    An item proves nothing either way if it was shown before it had finished, or shortened to next to nothing. `stored`
+    has None for one whose content was removed. That one counts only if the thread `is_named` by the caller: it cannot
+    lead a log to a thread, but as ordinary text it would bring the removed words back. `calls` are the thread's tool
+    calls within the claim's range.
     """
+    removed = is_named and None in stored.values()
     if claim.file:
         read = ((stored.get(position), line) for position, line in claim.excerpts.items())
-        return any(item and _first_words(item) and _holds(line, _first_words(item)) for item, line in read)
+        return removed or any(item and _first_words(item) and _holds(line, _first_words(item)) for item, line in read)
     proofs = 0
     for shown in claim.items:
         if shown.position not in stored:
@@ -89,7 +93,7 @@ def shows_stored_items(claim: HandoffClaim, stored: Mapping[int, Item | None], c
     )
     if unknown > outputs.count(erasure.MARKER):  # an erased call's result was sent as it was then
         return False
-    return proofs > 0 or (bool(claim.results) and any(outputs))
+    return removed or proofs > 0 or (bool(claim.results) and any(outputs))
 
 
 def is_same_request(turn: str, stored: Item) -> bool:

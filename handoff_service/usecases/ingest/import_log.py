@@ -99,10 +99,10 @@ async def _receive_and_store(
             return await bulk.run(stage_log, path, unnester, spool, limits, reading, request.conversation, hide)
 
         async def continued(tx: Tx, staged: Staged) -> str:
-            row = None if request.thread_id else await _continued(tx, caller, request, staged, spool)
-            return row.thread.thread_id if row else request.thread_id
+            row = await _continued(tx, caller, request, staged, spool)
+            return row.thread.thread_id if row else ""
 
-        staged = await read_with_proof(service, caller, stage, continued)
+        staged = await read_with_proof(service, caller, stage, request.thread_id or continued)
         request = replace(request, title=hide.text(request.title))  # again, now that the log's secrets are known
         async with service.store.write() as tx:
             row = await _destination(tx, caller, request, staged, spool)

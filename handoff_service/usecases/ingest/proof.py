@@ -36,9 +36,10 @@ async def read_with_proof(
 ) -> T:
     """`read` a history, with only those handoffs as echoes that are proven and are of the thread that it goes to.
 
-    `destination` is that thread's id, or finds it. The first reading takes every claim on trust, so a history
-    is read again only if one then fails, or turns out to repeat more of its thread than the history.
+    `destination` is that thread's id where the caller names it, or else finds it. The first reading takes every claim
+    on trust, so a history is read again only if one then fails, or repeats more of its thread than the history.
     """
+    is_named = isinstance(destination, str)
     refused: set[int] = set()
     while True:
         unnester = Unnester(lambda index: index not in refused)
@@ -52,7 +53,8 @@ async def read_with_proof(
             failed = {
                 index
                 for index, claim in trusted.items()
-                if not (row and claim.thread_id == thread_id and await _is_proven(service, tx, caller, row, claim))
+                if not (row and claim.thread_id == thread_id)
+                or not await _is_proven(service, tx, caller, row, claim, is_named)
             }
             repeats = {n: await _repeats(tx, row, it) for n, it in trusted.items()} if row and not failed else {}
         if any(it.prompt or it.turn for it in repeats.values()):
@@ -62,9 +64,11 @@ async def read_with_proof(
         refused.update(failed)
 
 
-async def _is_proven(service: Service, tx: Tx, caller: Caller, row: ThreadRow, claim: HandoffClaim) -> bool:
+async def _is_proven(
+    service: Service, tx: Tx, caller: Caller, row: ThreadRow, claim: HandoffClaim, is_named: bool
+) -> bool:
     """A redacted handoff is compared with the redacted items, so a stand-in proves only the secret that it is for."""
-    if await _matches(service, tx, row, claim, None):
+    if await _matches(service, tx, row, claim, is_named, None):
         return True
     pieces = (piece for item in claim.items for piece in item.pieces)
     shown = "\n".join([claim.preface, *pieces, *claim.results, *claim.excerpts.values()])
@@ -74,10 +78,12 @@ async def _is_proven(service: Service, tx: Tx, caller: Caller, row: ThreadRow, c
     assert known is not None
     plain = {secret.value for secret in known(shown)}  # these were found to be secrets only after the handoff
     then = KnownSecrets({value: kind for value, kind in known.kinds.items() if value not in plain})
-    return await _matches(service, tx, row, claim, Redactor(service.scanner, then))
+    return await _matches(service, tx, row, claim, is_named, Redactor(service.scanner, then))
 
 
-async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim, redactor: Redactor | None) -> bool:
+async def _matches(
+    service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim, is_named: bool, redactor: Redactor | None
+) -> bool:
     def hide(item: Item) -> Item:
         return redactor.item(item) if redactor else item
 
@@ -101,7 +107,7 @@ async def _matches(service: Service, tx: Tx, row: ThreadRow, claim: HandoffClaim
 
     def compare() -> bool:
         shown = {position: item and hide(item) for position, item in stored.items()}
-        return shows_stored_items(claim, shown, map(hide, loaded.values()))
+        return shows_stored_items(claim, shown, map(hide, loaded.values()), is_named)
 
     return await anyio.to_thread.run_sync(compare)
 
