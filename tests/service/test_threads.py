@@ -83,8 +83,12 @@ async def test_a_response_and_a_later_result_become_one_item(api):
 async def test_an_item_over_the_message_size_streams_in(api):
     thread, text = await api.thread(), "line of text\n" * (MIB // 2)
     data = ParseDict({"thread_id": thread, "items": [user(text)]}, threads_pb2.AppendRequest()).SerializeToString()
-    chunks = (threads_pb2.AppendStreamRequest(chunk=data[at : at + MIB]) for at in range(0, len(data), MIB))
-    await api.backend.call("AppendStream", chunks)
+
+    async def chunks():
+        for at in range(0, len(data), MIB):
+            yield threads_pb2.AppendStreamRequest(chunk=data[at : at + MIB])
+
+    await api.backend.call("AppendStream", chunks())
     (piece,) = (await api.ThreadRead(thread_id=thread, item_id="#1", text_offset=len(text) - 5))["items"]
     assert (piece["text"], piece["total_chars"]) == ("text\n", len(text))
 
