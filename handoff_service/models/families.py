@@ -67,8 +67,8 @@ GENERATIONS = (
     Generation("Qwen", "qwen", r"qwen|\bqwq\b|\bqvq\b", 1.25, template="qwen"),
     Generation("Llama 2", "llama", r"\bllama-2\b|code-?llama|tinyllama", 1.6, wide_text_tokens=_SMALL_VOCABULARY),
     Generation("Llama", "llama", r"(?<!o)llama", 1.1),
-    Generation("Gemma to 3", "gemma", r"gemma(?!-[4-9]\b)", 1.4, template="gemma"),
-    Generation("Gemma from 4", "gemma", r"gemma", 1.4),
+    Generation("Gemma to 3", "gemma", r"(?<!function)gemma(?!-[4-9]\b)", 1.4, template="gemma"),
+    Generation("Gemma from 4, and FunctionGemma", "gemma", r"gemma", 1.4),
     Generation(
         "Claude to 4.6",
         "claude",
@@ -102,6 +102,8 @@ _CLAUDE = r"\bclaude-(?:opus|sonnet|haiku)"
 _TRAITS = {
     ModelTrait.NO_CALL_IDS: r"\bgemini-[12]\b",
     ModelTrait.MANUAL_THINKING: rf"{_CLAUDE}-(?:3-7|4(?!-(?:[6-9]|\d\d)\b))\b",
+    ModelTrait.HEARS: r"gpt-(?:4o-(?:mini-)?)?audio",
+    ModelTrait.LEGACY_FUNCTIONS: r"\bgpt-(?:35?|4o?)\b",
     ModelTrait.REASONS: (
         r"\bgpt-(?:[5-9]|oss)\b(?!.*chat)|^o\d\b|\bgemini-(?:2-5|[3-9])\b|\bclaude-[a-z]+-[5-9]\b"
         r"|deepseek-(?:r\d|reasoner|v[4-9])|\bqwq\b|magistral|thinking"

@@ -47,7 +47,8 @@ def test_a_cut_keeps_the_form():
 
 
 @pytest.mark.parametrize(
-    ("model", "options"), [(GPT, {}), ("qwen3-8b", {}), ("mistral-large", {}), (OLD, {"tool_definitions": TOOLS})]
+    ("model", "options"),
+    [(GPT, {}), ("gpt-5-chat-latest", {}), ("qwen3-8b", {}), ("mistral-large", {}), (OLD, {"tool_definitions": TOOLS})],
 )
 def test_another_model_or_a_request_with_tools_gets_the_newer_form_throughout(model, options):
     payload = fit({"functions": [CLOCK], "messages": MESSAGES}, model=model, to=TO, **options).payload

@@ -10,7 +10,7 @@ from tests.wire.histories import assistant, user
 from tests.wire.recordings import GEMINI, GPT, SOUND, context, recorded, text
 
 TO = "openai-chat"
-hearing = pytest.mark.parametrize("model", [GEMINI])
+hearing = pytest.mark.parametrize("model", [GEMINI, "gpt-audio", "gpt-4o-mini-audio-preview"])
 
 
 def sound(format):

@@ -76,7 +76,14 @@ def test_a_property_key_that_claude_refuses_gets_a_stand_in(model, to):
     assert "ids[]" in json.dumps(native(history, "gpt-5.5", "openai-chat").payload)
 
 
-@pytest.mark.parametrize(("model", "roles"), [("google/gemma-4-31b-it", ["system", "user"]), ("gemma-3-4b", ["user"])])
+@pytest.mark.parametrize(
+    ("model", "roles"),
+    [
+        ("google/gemma-4-31b-it", ["system", "user"]),
+        ("functiongemma-270m-it", ["system", "user"]),
+        ("gemma-3-4b", ["user"]),
+    ],
+)
 def test_gemma_has_a_system_role_and_tools_from_version_4(model, roles):
     history = [{"role": "system", "content": "Be brief."}, user("Hi")]
     payload = hand_off(history, model=model, to="openai-chat", tool_definitions=[tool()]).payload
@@ -100,3 +107,45 @@ def test_nova_is_told_that_a_tool_failed():
 def test_strict_is_carried_for_the_models_that_take_it(model, to, properties, carried):
     made = native([user("Hi")], model, to, tool_definitions=[tool(properties, strict=True)])
     assert ('"strict": true' in json.dumps(made.payload), not made.not_carried) == (carried, carried)
+
+
+def strict_for_claude(*schemas):
+    """Which of the tools stay strict. Each that does not is named."""
+    tools = [tool(name=f"tool{n}", strict=True) for n in range(len(schemas))]
+    tools = [it | {"input_schema": it["input_schema"] | schema} for it, schema in zip(tools, schemas, strict=True)]
+    made = native([user("Hi")], *CLAUDES[0], tool_definitions=tools)
+    kept = [bool(it.get("strict")) for it in made.payload["tools"]]
+    assert sum("strict mode" in line for line in made.not_carried) == kept.count(False)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("schema", "kept"),
+    [
+        ({"type": "string", "format": "date", "pattern": r"^\d{4}"}, True),
+        ({"type": "array", "items": {"$ref": "#/$defs/leaf"}, "minItems": 1}, True),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}], "description": "A name."}, True),
+        ({"type": "string", "maxLength": 5}, False),
+        ({"type": "string", "format": "binary"}, False),
+        ({"type": "string", "pattern": "^(?!x)"}, False),
+        ({"type": "array", "items": {"type": "string"}, "minItems": 2}, False),
+        ({"type": "object", "properties": {}}, False),
+        ({"oneOf": [{"type": "string"}, {"type": "null"}]}, False),
+        ({"type": "string", "anyOf": [{"const": "a"}, {"const": "b"}]}, False),
+        ({"enum": [["a"], ["b"]]}, False),
+        ({"allOf": [{"$ref": "#/$defs/leaf"}, {"type": "string"}]}, False),
+        ({"$ref": "#"}, False),
+        ({"type": "array", "items": {"$ref": "#/$defs/value"}}, False),
+    ],
+)
+def test_claude_is_asked_to_enforce_only_what_it_can_compile(schema, kept):
+    definitions = {"leaf": {"type": "string"}, "value": schema}
+    assert strict_for_claude({"properties": {"a": {"$ref": "#/$defs/value"}}, "$defs": definitions}) == [kept]
+
+
+def test_claudes_limits_on_strict_tools_are_for_the_whole_request():
+    optional = {"properties": {name: {"type": "string"} for name in "abcdef"}}
+    unions = {"properties": {name: {"type": ["string", "null"]} for name in "abcdefgh"}, "required": list("abcdefgh")}
+    assert strict_for_claude(*[{}] * 21) == [True] * 20 + [False]
+    assert strict_for_claude(*[optional] * 5, {}) == [True] * 4 + [False, True]
+    assert strict_for_claude(*[unions] * 3, {}) == [True, True, False, True]

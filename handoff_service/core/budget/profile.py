@@ -16,6 +16,8 @@ class ModelTrait(StrEnum):
     MANUAL_THINKING = "manual_thinking"  # thinks only on a budget, and then a turn must open with its thinking
     REASONS = "reasons"  # thinks unasked, and that counts against the limit on its reply
     NO_LINKS = "no_links"  # is hosted where no web link is fetched
+    HEARS = "hears"  # takes sound, where the rest of its family does not
+    LEGACY_FUNCTIONS = "legacy_functions"  # still takes `function_call`, the form that came before tools
     STRICT_TOOLS = "strict_tools"
     CACHE_MARKS = "cache_marks"  # caches a prompt only up to a mark
 

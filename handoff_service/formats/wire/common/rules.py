@@ -1,7 +1,7 @@
 """What a target demands of a request, as data, and the rules of the chat templates that any format may carry."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -57,9 +57,8 @@ class Rules:
     # Whether the system prompt may be messages among the others, and whether a reply's results are one message.
     has_system_messages: bool = False
     results_share_message: bool = True
-    # Tool definitions: how many may be strict, the keywords that a strict schema must not use, and legal property keys.
-    strict_tools: float = 0
-    not_when_strict: frozenset[str] = frozenset()
+    # Tool definitions: whether tools with these schemas may all be strict in one request, and legal property keys.
+    can_enforce: Callable[[Sequence[dict[str, Any]]], bool] = lambda schemas: False
     property_key: re.Pattern[str] | None = None
     # Prompt caching: the key of a mark that the target takes, whether we may set one, and whether beside tool traffic.
     cache_mark: str = ""

@@ -39,32 +39,41 @@ def parameters(tool: ToolDefinition) -> tuple[Json, bool]:
 
 def rename_properties(schema: Json, legal: re.Pattern[str]) -> dict[str, str]:
     """Give each illegal property key a stand-in, in place and at every level. Returns the stand-ins by key."""
-    objects = [it for it in _levels(schema) if _mapping(it, "properties")]
+    objects = [it for it in levels(schema) if properties(it)]
     taken = {key for it in objects for key in it["properties"]}
     keys = {key: tool_name(key, legal, taken) for key in sorted(taken) if not legal.fullmatch(key)}
     for it in objects if keys else ():
         it["properties"] = {keys.get(key, key): value for key, value in it["properties"].items()}
         if "required" in it:
-            it["required"] = [keys.get(key, key) for key in _names(it)]
+            it["required"] = [keys.get(key, key) for key in required(it)]
     return keys
 
 
-def uses(schema: Json, keywords: frozenset[str]) -> bool:
-    return bool(keywords) and any(not keywords.isdisjoint(it) for it in _levels(schema))
+def properties(schema: Json) -> Json:
+    return _mapping(schema, "properties")
 
 
-def _levels(schema: object) -> Iterator[Json]:
+def required(schema: Json) -> list[str]:
+    return [name for name in schema.get("required", ()) if isinstance(name, str)]
+
+
+def definitions(schema: Json) -> Json:
+    """A schema's definitions, each under the reference that leads to it."""
+    return {f"#/{key}/{name}": each for key in _DEFINITIONS for name, each in _mapping(schema, key).items()}
+
+
+def levels(schema: object) -> Iterator[Json]:
     """A schema and every schema within it."""
     if isinstance(schema, list):
         for each in schema:
-            yield from _levels(each)
+            yield from levels(each)
     elif isinstance(schema, dict):
         yield schema
         for key, value in schema.items():
             if key in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
-                yield from _levels(list(value.values()))
+                yield from levels(list(value.values()))
             elif key in _HOLD_SCHEMAS:
-                yield from _levels(value)
+                yield from levels(value)
 
 
 def _modernised(schema: Any) -> Any:
@@ -106,29 +115,25 @@ def _resolved(schema: Json, root: Json) -> Json:
 
 def _flattened(schema: Json) -> Json:
     """One object with the properties of all the top-level alternatives, requiring what all of them require."""
-    choices = {name: [each] for name, each in _mapping(schema, "properties").items()}
-    required = _names(schema)
+    choices = {name: [each] for name, each in properties(schema).items()}
+    names = required(schema)
     for combiner in _COMBINERS:
         listed = schema.get(combiner)
         branches = [_resolved(b, schema) for b in listed if isinstance(b, dict)] if isinstance(listed, list) else []
         needed = all if combiner != "allOf" else any
         for branch in branches:
-            required += [name for name in _names(branch) if needed(name in _names(other) for other in branches)]
-            for name, each in _mapping(branch, "properties").items():
+            names += [name for name in required(branch) if needed(name in required(other) for other in branches)]
+            for name, each in properties(branch).items():
                 if each not in choices.setdefault(name, []):
                     choices[name].append(each)
     flat = {key: value for key, value in schema.items() if key not in _REFUSED_AT_TOP}
     flat["type"] = "object"
     flat["properties"] = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in choices.items()}
-    if required:
-        flat["required"] = list(dict.fromkeys(required))
+    if names:
+        flat["required"] = list(dict.fromkeys(names))
     return flat
 
 
 def _mapping(schema: Json, key: str) -> Json:
     value = schema.get(key)
     return value if isinstance(value, dict) else {}
-
-
-def _names(schema: Json) -> list[str]:
-    return [name for name in schema.get("required", ()) if isinstance(name, str)]

@@ -1,7 +1,7 @@
 """Tool definitions as a target takes them.
 
-`strict` is kept for OpenAI's formats, and for up to 20 tools from Claude 4.5 if they have no numeric bounds or
-`maxItems`. Built-in tools and namespaces are kept in their own format; elsewhere a namespace's functions stand alone.
+`strict` is kept, in the tools' order, for as many as the target can enforce. Built-in tools and namespaces are kept in
+their own format; elsewhere a namespace's functions stand alone.
 """
 
 import json
@@ -33,7 +33,7 @@ def declare(
     declared = {definition.name for definition in definitions}
     tools: dict[object, Tool] = {}
     notes: list[str] = []
-    strict_left = rules.strict_tools
+    enforced: list[Json] = []
     for definition in definitions:
         is_own = definition.format == rules.format
         original: Json = json.loads(definition.original_json or "{}")
@@ -47,11 +47,12 @@ def declare(
             continue
         if definition.nested and is_own:
             continue
-        tool, changes = _function(definition, rules, declared, strict_left > 0)
+        tool, changes = _function(definition, rules, declared, enforced)
         if tool.name in tools:
             notes.append(f"a second definition of tool {definition.name!r}")
             continue
-        strict_left -= tool.strict
+        if tool.strict:
+            enforced.append(tool.schema)
         extra = {key: value for key, value in original.items() if key not in _PORTABLE_KEYS and value is not None}
         lost = [key for key in extra if key != rules.cache_mark and (key == "cache_control" or not is_own)]
         notes += changes + [f"the field {one_line(key, 60)!r} of tool definitions" for key in lost]
@@ -63,12 +64,12 @@ def declare(
 
 
 def _function(
-    definition: ToolDefinition, rules: Rules, declared: set[str], may_be_strict: bool
+    definition: ToolDefinition, rules: Rules, declared: set[str], enforced: Sequence[Json]
 ) -> tuple[Tool, list[str]]:
     name = names.tool_name(definition.name, rules.tool_name, declared)
     schema, loosened = schemas.parameters(definition)
     keys = schemas.rename_properties(schema, rules.property_key) if rules.property_key else {}
-    strict = definition.strict and may_be_strict and not loosened and not schemas.uses(schema, rules.not_when_strict)
+    strict = definition.strict and not loosened and rules.can_enforce([*enforced, schema])
     notes = [
         f"the property {old!r} of tool {definition.name!r}: the target knows it as {new!r}" for old, new in keys.items()
     ]

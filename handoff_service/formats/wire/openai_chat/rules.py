@@ -1,7 +1,6 @@
 """What OpenAI's Chat Completions API demands of a request."""
 
 import re
-from math import inf
 from typing import Any
 
 from handoff_service.core.budget.profile import ModelTrait
@@ -15,7 +14,7 @@ RULES = Rules(
     call_id=re.compile(r"[!-~]{1,40}"),
     has_error_flag=False,
     user_after_results=True,
-    strict_tools=inf,
+    can_enforce=lambda schemas: True,
     takes_blanks=False,
     has_system_messages=True,
     results_share_message=False,
@@ -31,8 +30,9 @@ def _signed(signature: object) -> dict[str, Any]:
 
 
 MODEL_RULES: dict[str, dict[str, Any]] = {
-    "openai": {"takes_blanks": True, "takes_repeated_ids": True, "takes_later_system": True, "takes_functions": True},
-    ModelTrait.REASONS: {"takes_functions": False},
+    "openai": {"takes_blanks": True, "takes_repeated_ids": True, "takes_later_system": True},
+    ModelTrait.LEGACY_FUNCTIONS: {"takes_functions": True},
+    ModelTrait.HEARS: {"sound_types": frozenset(SOUND_FORMATS)},
     # With thinking on, these refuse a call whose reasoning is missing or empty.
     "deepseek": _NEEDS_REASONING,
     "kimi": _NEEDS_REASONING,

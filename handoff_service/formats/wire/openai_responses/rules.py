@@ -1,7 +1,6 @@
 """What OpenAI's Responses API demands of a request."""
 
 import re
-from math import inf
 
 from handoff_service.formats.wire.common.rules import Rules
 
@@ -10,7 +9,7 @@ RULES = Rules(
     call_id=re.compile(r"[!-~]{1,64}"),
     has_error_flag=False,
     user_after_results=True,
-    strict_tools=inf,
+    can_enforce=lambda schemas: True,
     has_phases=True,
     takes_later_system=True,
     has_system_messages=True,
