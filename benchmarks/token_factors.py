@@ -3,7 +3,7 @@
     python -m benchmarks.token_factors LOGS [--tokenizer MODEL=FILE ...]
 
 Hosted models are measured by the usage that the logs record. A --tokenizer (a tokenizer.json, a tekken*.json, a
-SentencePiece *.model* or a *.tiktoken vocabulary) is run on the logs' text. docs/models.md explains the table.
+SentencePiece *.model* or a *.tiktoken vocabulary) is run on the logs' text. docs/benchmarks.md explains the table.
 """
 
 import argparse

@@ -118,7 +118,7 @@ def build(request: Callable[..., R], /, *args: Any, **fields: Any) -> R:
 def identified(request: R) -> R:
     """Give a write a request id if it has none, so that the server stores it once however often it is sent.
 
-    The prefix tells the server that only this call's retries will repeat the id, so it may expire.
+    The prefix tells the server that only this call's retries will repeat the id, so it need keep no payload.
     """
     if getattr(request, "request_id", None) == "":
         request.MergeFrom(build(type(request), request_id=f"auto:{uuid.uuid4().hex}"))

@@ -182,7 +182,7 @@ class Tries {
 
 /**
  * A checked copy of a request. A write gets an id if it has none, so that it is stored once however often it is sent.
- * The id's prefix tells the server that only this call's retries will repeat it, so it may expire.
+ * The id's prefix tells the server that only this call's retries will repeat it, so it need keep no payload.
  */
 export function build<I extends DescMessage>(schema: I, request: MessageInitShape<I>): MessageShape<I> {
   checkNames(schema, request);
