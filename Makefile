@@ -12,7 +12,7 @@ demo: .venv/.core  ## Hand an example conversation over through a real server
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/.dev  ## Run the tests. Those that need a missing program skip, and say so
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/.dev  ## Check style, types, layers, the protos and generated files
 	$(BIN)/ruff check .

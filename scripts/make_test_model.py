@@ -78,8 +78,10 @@ def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -
     for name, weights in read_tensors(source / "model.safetensors"):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weights = interleave_heads(weights, config["hidden_size"] // config["num_attention_heads"])
-        precision = np.float32 if weights.ndim == 1 else np.float16  # llama.cpp wants its norms in float32
-        writer.add_tensor(gguf_names.get_name(name, try_suffixes=[".weight"]), weights.astype(precision))
+        # llama.cpp wants its norms in float32. A portable build of it generates five times faster in Q8_0 than in F16.
+        precision = gguf.GGMLQuantizationType.F32 if weights.ndim == 1 else gguf.GGMLQuantizationType.Q8_0
+        gguf_name = gguf_names.get_name(name, try_suffixes=[".weight"])
+        writer.add_tensor(gguf_name, gguf.quantize(weights, precision), raw_dtype=precision)
 
 
 def main() -> None:

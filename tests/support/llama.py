@@ -17,7 +17,7 @@ MODEL = TOOLS / "smol.gguf"
 TOKENIZER = TOOLS / "tokenizer.json"
 START_SECONDS = 120
 # So small a model rambles until its limit, which fails a summary. This grammar ends its reply in time.
-ONE_SENTENCE = 'root ::= [A-Z] [^.\\n]{20,120} "."'
+ONE_SENTENCE = 'root ::= [A-Z] [^.\\n]{20,60} "."'
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def llama_server(window, *arguments):
         port = probe.getsockname()[1]
     options = {"--model": MODEL, "--host": "127.0.0.1", "--port": port, "--ctx-size": window, "--parallel": 1}
     # Several threads wait for each other by spinning, and crawl when other tests share the cores.
-    options |= {"--threads": 1, "--temp": 0}
+    options |= {"--threads": 1, "--temp": 0, "--flash-attn": "on"}
     command = [SERVER, *arguments, *(str(word) for option in options.items() for word in option)]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
