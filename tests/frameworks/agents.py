@@ -47,9 +47,9 @@ class LangChain(Setup):
 
     def model(self, name, url, window):
         profile = {"max_input_tokens": window} if window else None
-        return ChatOpenAI(
-            model=name, base_url=url, api_key="unused", max_retries=0, profile=profile, max_tokens=self.max_tokens
-        )
+        # The collector would close a connection that is kept alive, on the event loop of some later test.
+        options = {"default_headers": {"Connection": "close"}, "max_retries": 0, "max_tokens": self.max_tokens}
+        return ChatOpenAI(model=name, base_url=url, api_key="unused", profile=profile, **options)
 
     def build(self, first, small):
         middleware = [ModelFallbackMiddleware(small), *filter(None, [self.adapter])]

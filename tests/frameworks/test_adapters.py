@@ -86,7 +86,7 @@ async def test_a_request_that_fits_is_sent_as_it_is(provider, framework):
     assert with_adapter == without
 
 
-@pytest.mark.parametrize(("framework", "known"), zip(ALL, [None] * 3 + [200_000] * 3, strict=True))
+@pytest.mark.parametrize(("framework", "known"), list(zip(ALL, [None] * 3 + [200_000] * 3, strict=True)))
 async def test_an_overflow_is_retried_once_and_its_limit_remembered(provider, framework, known):
     """The framework knows no window, or a wrong one."""
     setup = framework(provider.url, window=known)

@@ -1,4 +1,4 @@
-"""A real server is the chat model and the summariser. This shows the mechanism, not the quality of summaries."""
+"""Real servers are the chat model and the summariser. This shows the mechanism, not the quality of summaries."""
 
 import json
 
@@ -10,7 +10,8 @@ from handoff_service.core.endpoint import Endpoint
 from tests.support.llama import ONE_SENTENCE, llama_server
 from tests.support.service import running, user
 
-WINDOW = 2_048
+WINDOW = 1_280
+SUMMARISER_WINDOW = 2_048
 MODEL = "smollm2-135m-instruct"
 TASK = "We are taking stock of a warehouse. Answer each report with one short sentence."
 GOODS = ("apples", "bolts", "candles", "drills", "envelopes", "funnels", "gloves")
@@ -23,6 +24,12 @@ def url():
 
 
 @pytest.fixture
+def summariser():
+    with llama_server(SUMMARISER_WINDOW, "--grammar", ONE_SENTENCE) as url:
+        yield Endpoint(MODEL, base_url=f"{url}/v1", context_window=SUMMARISER_WINDOW, timeout_seconds=1_200)
+
+
+@pytest.fixture
 async def chat(url):
     async with openai.AsyncOpenAI(base_url=url, api_key="unused", max_retries=0, timeout=1_200) as client:
         yield lambda made: client.chat.completions.create(
@@ -31,7 +38,7 @@ async def chat(url):
 
 
 def report(number):
-    rows = (f"Aisle {number} shelf {n} holds {number * 37 + n * 11} {GOODS[n % 7]}." for n in range(22))
+    rows = (f"Aisle {number} shelf {n} holds {number * 37 + n * 11} {GOODS[n % 7]}." for n in range(14))
     return user(" ".join(rows))
 
 
@@ -46,9 +53,8 @@ async def record(api, made, reply):
 
 
 @pytest.mark.timeout(900)  # the model shares the processors with the other tests
-async def test_a_conversation_of_five_windows_runs_to_its_end(database, url, chat):
-    endpoint = Endpoint(MODEL, base_url=url, context_window=WINDOW, timeout_seconds=1_200)
-    async with running(database, summaries=SummarySettings(chat=endpoint, summary_tokens=256)) as api:
+async def test_a_conversation_of_five_windows_runs_to_its_end(database, summariser, chat):
+    async with running(database, summaries=SummarySettings(chat=summariser, summary_tokens=128)) as api:
         thread = await api.thread(user(TASK))
         added, held, cuts, summarised = [], 0, 0, 0
         while sum(added) < 5 * WINDOW:

@@ -113,21 +113,27 @@ class Upload:
     """An import that stays open, halfway through its file, until it is finished."""
 
     def __init__(self, api):
-        self._api, self._started, self._go_on = api, asyncio.Event(), asyncio.Event()
+        self._api, self._answered, self._go_on = api, asyncio.Event(), asyncio.Event()
         self.result = asyncio.ensure_future(self._run())
 
     async def _run(self):
-        return [response async for response in self._api.backend.stream("ImportLog", self._chunks())][-1]
+        try:
+            async for response in self._api.backend.stream("ImportLog", self._chunks()):
+                self._answered.set()
+                last = response
+            return last
+        finally:
+            self._answered.set()
 
     async def _chunks(self):
         yield ImportLogRequest(chunk=b'{"role": "user", "content": "one"}\n')
-        self._started.set()
         await self._go_on.wait()
         yield ImportLogRequest(chunk=b'{"role": "assistant", "content": "two"}\n')
 
     async def under_way(self):
-        await self._started.wait()
-        await self._api.ListThreads()  # on the same connection, so the server has the earlier call too
+        """Returns once the server has reported progress."""
+        await self._answered.wait()
+        assert not self.result.done(), self.result.exception()
 
     async def finish(self):
         self._go_on.set()

@@ -29,7 +29,8 @@ async def each_worker(server):
     """A client of each of the server's workers."""
     async with AsyncExitStack() as stack:
         channels = [await stack.enter_async_context(it) for it in await channel_to_each(server)]
-        yield [Api(Remote(channel, None, Settings(), ""), server.address) for channel in channels]
+        blocking = [stack.enter_context(it) for it in await channel_to_each(server, blocking=True)]
+        yield [Api(Remote(*both, Settings(), ""), server.address) for both in zip(channels, blocking, strict=True)]
 
 
 def logged(server, message):

@@ -4,6 +4,7 @@ import grpc
 import psutil
 
 _MOST_TRIES = 200
+_OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1)]
 
 
 def workers_of(server):
@@ -17,8 +18,8 @@ def has_ended(process):
         return True
 
 
-async def channel_to_each(server):
-    """The kernel chooses a connection's worker, so this connects until every worker has one."""
+async def channel_to_each(server, blocking=False):
+    """In the workers' order. The kernel chooses a connection's worker, so this connects until every worker has one."""
     workers, found = workers_of(server), {}
     port = int(server.address.rpartition(":")[2])
 
@@ -27,11 +28,14 @@ async def channel_to_each(server):
 
     for _ in range(_MOST_TRIES):
         before = connections()
-        channel = grpc.aio.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)])
-        await channel.channel_ready()
+        channel = (grpc if blocking else grpc.aio).insecure_channel(server.address, _OWN_CONNECTION)
+        if blocking:
+            grpc.channel_ready_future(channel).result()
+        else:
+            await channel.channel_ready()
         ((worker, _),) = connections() - before
-        if found.setdefault(worker, channel) is not channel:
-            await channel.close()
+        if found.setdefault(worker, channel) is not channel and (closing := channel.close()):
+            await closing
         if len(found) == len(workers):
-            return list(found.values())
+            return [found[worker] for worker in workers]
     raise AssertionError("some worker takes no connections")
