@@ -19,6 +19,9 @@ from handoff_service.store.database import Connection, Transaction, batches, mar
 from handoff_service.store.tables.blobs import Blobs
 
 STEP_SECONDS = 0.003
+_SHORT_QUEUE_SECONDS, _MOST_STRETCH = 0.03, 30
+"""Behind a longer queue of writers a step grows in proportion, or a busy server would starve its long writes."""
+
 CLAIM_SECONDS = 5.0
 """How long a thread stays claimed after its writer dies."""
 
@@ -86,7 +89,8 @@ class Claims:
         for held in self._held.values():
             if held.last_record is None:
                 held.last_record = (await self._connection.fetch("SELECT MAX(key) FROM records"))[0][0] or 0
-        if monotonic() - self._step_began < STEP_SECONDS:
+        stretch = min(max(self._connection.waited / _SHORT_QUEUE_SECONDS, 1), _MOST_STRETCH)
+        if monotonic() - self._step_began < STEP_SECONDS * stretch:
             return
         self.name = self.name or secrets.token_hex(8)
         _LIVE.add(self.name)

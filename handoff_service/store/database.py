@@ -97,7 +97,9 @@ class Connection(Protocol):
 
 
 class Transaction(Connection, Protocol):
-    """A connection on loan from a pool."""
+    """A connection on loan from a pool. `waited` is the seconds for which it last queued."""
+
+    waited: float
 
     async def restart(self, seconds: float, *, deleting: bool = False) -> None:
         """Commit, leave the database to others for that long, and begin again: if `deleting`, as `Access.DELETE`.

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from time import monotonic
 from typing import Protocol
 
 import anyio
@@ -97,13 +98,16 @@ class _Loan:
     def __init__(self, idle: _Idle, access: Access, long_writes: asyncio.Lock) -> None:
         self._idle, self._access, self._long_writes = idle, access, long_writes
         self._lent = self._has_turn = False
+        self.waited = 0.0
 
     async def begin(self) -> None:
+        asked = monotonic()
         self._driver = driver = await self._idle.get()
         self._lent = True
         self.text_index: TextIndex = driver.text_index
         self.now_ms, self.shared_lock, self.exclusive_lock = driver.now_ms, driver.shared_lock, driver.exclusive_lock
         await driver.begin(self._access)
+        self.waited = monotonic() - asked
 
     async def commit(self) -> None:
         await self._driver.commit(self._access)

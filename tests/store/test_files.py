@@ -16,6 +16,7 @@ from handoff_service.rpc.status import code_of
 from handoff_service.store import open_store
 from handoff_service.store.database import Access
 from handoff_service.store.sqlite import lock_file
+from handoff_service.store.sqlite.residue import Pages
 from handoff_service.usecases.threads.backup import back_up
 from tests.support.service import command, fails, handoff_command, running, user
 
@@ -129,6 +130,19 @@ async def test_a_delete_also_wipes_the_copies_that_rebalancing_left(tmp_path):
             assert list(await tx.connection.fetch("PRAGMA integrity_check")) == [("ok",)]
             rows = await tx.connection.fetch("SELECT thread_key, body FROM records")
         assert rows and not any(body.replace(f"<{key:05}>", "") for key, body in rows)
+
+
+async def test_deletes_that_arrive_together_share_their_scrubs(tmp_path, monkeypatch):
+    scans, scan = [], Pages.with_residue
+    monkeypatch.setattr(Pages, "with_residue", lambda pages: scans.append(pages) or scan(pages))
+    async with running(tmp_path / "x.db") as api:
+        store, threads = api.service.store, [await api.thread(user(f"hunter2 {n}")) for n in range(12)]
+        async with store.database._scrubbing:
+            deletes = asyncio.gather(*(api.DeleteThread(thread_id=thread) for thread in threads))
+            while len(store.database._scrubbing._waiters or ()) < len(threads):
+                await asyncio.sleep(0.01)
+        await deletes
+        assert len(scans) == 1 and b"hunter2" not in b"".join(contents(tmp_path).values())
 
 
 async def test_a_damaged_database_is_not_something_to_retry(tmp_path):

@@ -86,6 +86,22 @@ async def half_done(job, api, monkeypatch):
     resume.set()
 
 
+@pytest.mark.parametrize(("waited", "steps"), [(0, 30), (0.3, 3), (60, 1)])
+async def test_a_step_grows_with_the_queue_that_it_waited_in(api, monkeypatch, waited, steps):
+    clock, ended = [0.0], []
+
+    async def restart(*_, **__):
+        ended.append(clock[0])
+
+    monkeypatch.setattr(claims, "monotonic", lambda: clock[0])
+    async with api.service.store.write() as tx:
+        tx.connection.waited, tx.connection.restart = waited, restart
+        for _ in range(30):
+            clock[0] += 1.05 * claims.STEP_SECONDS
+            await tx.claims.pause()
+    assert len(ended) == steps
+
+
 @pytest.mark.parametrize("job", JOBS)
 async def test_between_steps_others_write_and_see_nothing_half_done(api, job, monkeypatch):
     await seed(api)

@@ -28,6 +28,7 @@ from handoff_service.store.sqlite.residue import Pages
 _POLL_SECONDS = 0.02
 _SCANNED_AT_ONCE_BYTES = 256 * MIB
 _WIPED_PAGES = 256
+_KEPT_TURN_SHARE, _LONGEST_TURN_SECONDS = 0.2, 0.1
 _OPENING_BYTES = 64 * 1024
 """Even to read a database, SQLite makes a small file beside it."""
 
@@ -216,27 +217,19 @@ class _Writable(Pool):
         super().__init__(_SCHEMA_WORDS, [_Writer(path, lock)], [_Reader(path) for _ in range(READERS)])
         self._path, self._lock, self._pages = path, lock, pages
         self._scrubbing = asyncio.Lock()
+        self._last_scrub = (0.0, False)
+        """When it began, and whether it left nothing to do."""
 
     async def scrub(self, seconds: float, *, thorough: bool) -> bool:
-        deadline = time.monotonic() + seconds
+        """The deletes that arrive during one scrub share the next, or they would queue without end on a busy server."""
+        asked = time.monotonic()
         async with self._scrubbing:
-            async with self.connect(Access.READ) as connection:
-                ((deletes,),) = await connection.fetch("PRAGMA user_version")
-            if not deletes:
-                return True
-            if not await self._empty_log(deadline):
-                return False
-            with translated(self._path):
-                if not thorough and self._path.stat().st_size > _SCANNED_AT_ONCE_BYTES:
-                    return False
-                for offsets in batches(await self._pages.with_residue(), _WIPED_PAGES):
-                    if not await self._empty_log(time.monotonic() + seconds, partial(self._pages.wipe, offsets)):
-                        return False
-                await anyio.to_thread.run_sync(self._pages.sync)
-            async with self.connect(Access.WRITE) as connection:
-                if (await connection.fetch("PRAGMA user_version"))[0][0] == deletes:
-                    await connection.execute("PRAGMA user_version = 0")
-            return True
+            began, is_clean = self._last_scrub
+            if began <= asked or (thorough and not is_clean):
+                began = time.monotonic()
+                is_clean = await self._scrub(asked + seconds, seconds, thorough)
+                self._last_scrub = began, is_clean
+            return is_clean
 
     async def reclaim(self, *, was_full: bool) -> None:
         """A delete frees its rows' pages at once, but only marks its terms in the index."""
@@ -246,12 +239,31 @@ class _Writable(Pool):
                 async with self.connect(Access.DELETE) as connection:
                     merging = await index.merge_some(connection)
 
+    async def _scrub(self, deadline: float, seconds: float, thorough: bool) -> bool:
+        async with self.connect(Access.READ) as connection:
+            ((deletes,),) = await connection.fetch("PRAGMA user_version")
+        if not deletes:
+            return True
+        if not await self._empty_log(deadline):
+            return False
+        with translated(self._path):
+            if not thorough and self._path.stat().st_size > _SCANNED_AT_ONCE_BYTES:
+                return False
+            for offsets in batches(await self._pages.with_residue(), _WIPED_PAGES):
+                if not await self._empty_log(time.monotonic() + seconds, partial(self._pages.wipe, offsets)):
+                    return False
+            await anyio.to_thread.run_sync(self._pages.sync)
+        async with self.connect(Access.WRITE) as connection:
+            if (await connection.fetch("PRAGMA user_version"))[0][0] == deletes:
+                await connection.execute("PRAGMA user_version = 0")
+        return True
+
     async def _empty_log(self, deadline: float, then: Callable[[], None] = lambda: None) -> bool:
         """False if a reader still needs the log at the deadline. `then` runs before anyone can write again."""
         with ExitStack() as waiting:
             while True:
                 async with self.connect(Access.CHECKPOINT) as connection:
-                    if not (await connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+                    if await _truncate_log(connection):
                         # Other connections drop their cached pages when they see that the log was started anew.
                         await connection.execute("PRAGMA shrink_memory")
                         then()  # on the event loop: a thread could outlive a cancel, and so the lock
@@ -260,6 +272,15 @@ class _Writable(Pool):
                     return False
                 waiting.enter_context(self.without_new_long_reads())
                 await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _truncate_log(connection: Transaction) -> bool:
+    """A turn that was long waited for is kept a little, so that short reads can end. False if one still goes on."""
+    deadline = time.monotonic() + min(connection.waited * _KEPT_TURN_SHARE, _LONGEST_TURN_SECONDS)
+    while (await connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+        if time.monotonic() > deadline:
+            return False
+    return True
 
 
 @asynccontextmanager
