@@ -6,6 +6,7 @@ import stat
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import anyio
 import grpc
 import pytest
 
@@ -18,6 +19,8 @@ from handoff_service.rpc.workers.port import shared_port
 from handoff_service.usecases.common.deadlines import Deadlines
 from tests.operations.callers import new_secret
 from tests.operations.test_server import Upload, scrape, until
+from tests.summaries.support import config_file, ranges, turns
+from tests.support.fake_model import Hang, fake_model
 from tests.support.service import Api, fails, handoff_command, running, server_process, user
 from tests.support.workers import channel_to_each, has_ended, workers_of
 
@@ -91,6 +94,23 @@ async def test_workers_act_as_one_server(tmp_path):
         assert server.returncode == 0 and all(map(has_ended, workers))
         assert [line["status"] for line in logged(server, "replacing a worker that ended")] == [-9]
         assert '"error"' not in server.log()
+
+
+async def test_a_background_summary_is_made_once_whichever_workers_took_the_appends(tmp_path):
+    env = {"HANDOFF_SUMMARIES_BACKGROUND": "true", "HANDOFF_SUMMARIES_BACKGROUND_TOKENS": "1"}
+    with fake_model() as model:
+        model.script = [first := Hang()]
+        arguments = ("--workers", "2", "--config", config_file(tmp_path, model.endpoint()))
+        with server_process(tmp_path / "db", *arguments, env=env) as server:
+            async with each_worker(server) as (one, other):
+                thread = await one.thread(*turns(1))
+                await model.asked(1)
+                await other.Append(thread_id=thread, items=turns(1, start=1))
+                first.release.set()
+                with anyio.fail_after(60):
+                    while [last for _, last in await ranges(other, thread)][-1:] != [6]:
+                        await anyio.sleep(0.05)
+        assert [sum(word in it.prompt for it in model.requests) for word in ("out0x", "out1x")] == [1, 1]
 
 
 async def test_workers_share_a_unix_socket_and_die_with_their_parent(tmp_path_factory):
