@@ -81,8 +81,12 @@ class Bench(ExitStack):
         return thread_id
 
     def beside(self, what: str, *jobs: Callable[[], object], once: bool = False) -> Iterator[Row]:
-        """The p99 of each small call while the jobs run, each `once` or else again and again, against idle."""
-        idle, enough = self._idle, Event()
+        """The p99 of each small call while the jobs run, each `once` or else again and again, against idle.
+
+        Idle is the best of a take before and one after, since what an earlier job left to do would flatter the ratio.
+        """
+        self._small_calls((warm := Event()).is_set, warm, rounds=10)
+        before, enough = self._idle(), Event()
 
         def repeat(job: Callable[[], object]) -> None:
             job()
@@ -97,16 +101,15 @@ class Bench(ExitStack):
                 enough.set()
         for job in running:
             job.result()
-        for name in idle:
-            yield Row(f"p99 of a small {name} beside {what}", busy[name], "idle", idle[name], _MOST_SLOWDOWN)
+        for name, after in self._idle().items():
+            idle = min(before[name], after)
+            yield Row(f"p99 of a small {name} beside {what}", busy[name], "idle", idle, _MOST_SLOWDOWN)
 
     @cached_property
     def _postgres(self) -> Postgres:
         return self.enter_context(postgres_server())
 
-    @cached_property
     def _idle(self) -> dict[str, float]:
-        self._small_calls((warm := Event()).is_set, warm, rounds=10)
         return self._small_calls((enough := Event()).is_set, enough)
 
     @cached_property

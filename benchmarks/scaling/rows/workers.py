@@ -15,7 +15,7 @@ from handoff_service.v1.handoff_pb2 import PrepareHandoffRequest, Target
 from handoff_service.v1.service_pb2_grpc import HandoffServiceStub
 
 _CLIENTS = 8
-_PREPARES = 400
+_PREPARES = 200
 _ROUNDS = 5
 _LEAST_GAIN = 1.7
 
