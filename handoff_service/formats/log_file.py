@@ -6,7 +6,7 @@ them. To reach a server they travel with it in a bundle: a ZIP archive of `hando
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from shutil import copyfileobj
@@ -49,16 +49,14 @@ def read_upload(path: Path, limits: Limits, progress: Progress | None = None, co
 
 
 def file_to_upload(path: Path, scratch: Path, limits: Limits, conversation: str = "") -> Path:
-    """`path`, or a file in `scratch`: a bundle of the log and its companions, or an export's chosen conversation."""
+    """`path`, or a file in `scratch`: a bundle of a log, or of an export's chosen conversation, with its files."""
     if not path.is_file():
         return path
     packed = scratch / "upload"
     if companions := _companions(path, limits):
         files = {_BUNDLED_COMPANIONS + name: file for name, file in companions.items()}
         with ZipFile(packed, "w") as bundle:
-            for name, file in {_BUNDLED_LOG: log_file(path, limits), **files}.items():
-                with file.open() as content, bundle.open(name, "w", force_zip64=True) as member:
-                    copyfileobj(content, member)
+            _add_to(bundle, {_BUNDLED_LOG: log_file(path, limits), **files})
         return packed
     with path.open("rb") as content:
         may_be_export = b'"mapping"' in content.read(_BYTES_TO_TRY)
@@ -69,10 +67,20 @@ def file_to_upload(path: Path, scratch: Path, limits: Limits, conversation: str 
             if may_be_export:  # or one of our own exports, which only the service reads
                 return path
             raise
-        if agent.choose:
-            packed.write_text(json.dumps(agent.choose(source)), "ascii")
+        if agent.extract:
+            chosen, media = agent.extract(source)
+            limits.check("log_bytes", sum(it.size for it in media.values()), "the size of the conversation's files")
+            with ZipFile(packed, "w") as bundle:
+                bundle.writestr(_BUNDLED_LOG, json.dumps(chosen))
+                _add_to(bundle, media)
             return packed
     return path
+
+
+def _add_to(bundle: ZipFile, files: Mapping[str, LogFile]) -> None:
+    for name, file in files.items():
+        with file.open() as content, bundle.open(name, "w", force_zip64=True) as member:
+            copyfileobj(content, member)
 
 
 def _companions(path: Path, limits: Limits) -> dict[str, LogFile]:
@@ -94,7 +102,7 @@ def _opened(
     file, companions = (log_file(path, limits), companions) if members is None else _unzipped(members)
     limits.check("log_bytes", file.size + sum(it.size for it in companions.values()), "the log's size in bytes")
     try:
-        source = Source(file, limits, progress, companions, conversation)
+        source = Source(file, limits, progress, companions, conversation, members)
     except HandoffError as error:
         if "line" not in error.metadata:
             raise
@@ -105,7 +113,8 @@ def _opened(
 def _unzipped(members: dict[str, LogFile]) -> tuple[LogFile, dict[str, LogFile]]:
     """The log in an archive, and its companions."""
     if log := members.pop(_BUNDLED_LOG, None):
-        return log, {name.removeprefix(_BUNDLED_COMPANIONS): file for name, file in members.items()}
+        names = [name for name in members if name.startswith(_BUNDLED_COMPANIONS)]
+        return log, {name.removeprefix(_BUNDLED_COMPANIONS): members[name] for name in names}
     names = sorted(name for name in members if not name.startswith("__MACOSX/"))
     if len(names) > 1:
         names = list(filter(_EXPORTED.fullmatch, names))
@@ -134,6 +143,6 @@ def _writer_of(source: Source) -> Agent:
 
 def _read(agent: Agent, source: Source) -> Log:
     log = agent.read(source)
-    if source.conversation and not agent.choose:
+    if source.conversation and not agent.extract:
         log.info.warn("the file holds one conversation, so the choice of one is ignored")
     return log

@@ -8,8 +8,11 @@ import pytest
 
 from handoff_service.cli.main import build_parser
 from handoff_service.config import Settings
+from handoff_service.core.limits import Limits
+from handoff_service.formats.importers import file_to_upload
 from tests.importers.reading import load, saved
 from tests.importers.test_fuzz import check, mutated
+from tests.support.media import png
 from tests.support.needs import shared
 from tests.support.service import fails
 
@@ -240,7 +243,7 @@ def test_steps_that_antigravity_cut_are_reported(tmp_path):
 def zipped(files):
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
-            archive.writestr(name, json.dumps(content))
+            archive.writestr(name, content if isinstance(content, bytes) else json.dumps(content))
     return data.getvalue()
 
 
@@ -271,6 +274,63 @@ async def test_an_export_lists_its_conversations_and_takes_a_choice(api, tmp_pat
     for choice, problem in (("leeks", "0 conversations match"), ("ea", "2 conversations match")):
         with fails("INVALID_ARGUMENT", problem):
             await api.import_log(EXPORTS[form], conversation=choice)
+
+
+def picture(pointer, *words):
+    part = {"content_type": "image_asset_pointer", "asset_pointer": pointer}
+    return {"content_type": "multimodal_text", "parts": [part, *words]}
+
+
+NOTES = {"metadata": {"attachments": [{"id": "file-N1", "name": "notes.txt", "mime_type": "text/plain"}]}}
+DRAWN = [
+    ("1", "root", "user", picture("file-service://file-A1", "Redraw this."), NOTES),
+    ("2", "1", "tool", picture("sediment://file_00b2"), {}),
+    ("3", "2", "user", picture("file-service://file-Gone", "And this."), {}),
+]
+MEDIA = {
+    "file-A1-my-shed.png": png(1),
+    "file-A12.png": png(2),
+    "file-N1-notes.txt": b"Red roof.",
+    "dalle-generations/file_00b2.dat": png(3, padding=50_000),
+}
+
+
+def contents(read):
+    return [[it.data for it in item.attachments] for item in read.items]
+
+
+def test_an_exports_zip_brings_the_chosen_conversations_files_and_no_others(tmp_path):
+    (path := tmp_path / "export").write_bytes(zipped({"conversations.json": [chat("Shed", 5, *DRAWN), PEAS], **MEDIA}))
+    wanted = [[png(1), b"Red roof."], [png(3, padding=50_000)], [b""]]
+    assert contents(load(path, Limits(), None, "Shed")) == wanted
+    upload = file_to_upload(path, tmp_path, Limits(), "Shed")
+    assert contents(load(upload)) == wanted and png(2) not in upload.read_bytes()
+
+    read = load(path, Limits(item_bytes=60_000), None, "Shed")
+    assert contents(read) == [wanted[0], [b""], [b""]] and "file_00b2 is too large" in read.info.warnings[0]
+    with fails("LIMIT_EXCEEDED", "conversation's files"):
+        load(path, Limits(log_bytes=20_000), None, "Shed")
+
+
+async def test_a_thread_gains_an_exports_files_and_keeps_them(api):
+    async def images():
+        return str((await api.prepare(thread, user_text="Go on."))["payload"]).count("data:image/png;base64")
+
+    export = [chat("Shed", 5, *DRAWN)]
+    thread = (await api.import_log(json.dumps(export).encode()))["thread_id"]
+    assert await images() == 0
+    for data in (zipped({"conversations.json": export, **MEDIA}), json.dumps(export).encode()):
+        again = await api.import_log(data)
+        assert (again["thread_id"], again["last_position"], await images()) == (thread, 3, 2)
+
+    edited = [chat("Shed", 5, *DRAWN, ("4", "2", "user", "No, paint it.", {}))]
+    await api.import_log(json.dumps(edited).encode())
+    texts = await api.texts(thread)
+    assert (len(texts), texts[-1], await images()) == (3, "No, paint it.", 2)
+
+    restarted = [chat("Shed", 5, *DRAWN, ("5", "root", "user", picture("file-service://file-A12", "Other shed."), {}))]
+    await api.import_log(json.dumps(restarted).encode())
+    assert [text.partition("\n")[0] for text in await api.texts(thread)] == ["Other shed."]
 
 
 async def test_an_archive_that_is_no_export_is_refused(api):

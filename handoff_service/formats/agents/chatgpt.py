@@ -1,14 +1,18 @@
-"""ChatGPT's data export: a list of conversations, each a tree in which an edited prompt starts a branch."""
+"""ChatGPT's data export: a list of conversations, each a tree in which an edited prompt starts a branch.
 
+Its ZIP also holds uploads and generated images, in any folder. Each one's name starts with the id that messages use.
+"""
+
+import json
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from itertools import chain, starmap
 
 from handoff_service.core.errors import invalid
 from handoff_service.core.text import one_line, printable
 from handoff_service.core.thread.items import Attachment, Kind, Status
 from handoff_service.formats.agents.common.agent import Agent
-from handoff_service.formats.parsing.containers import unreadable
+from handoff_service.formats.parsing.containers import LogFile, unreadable
 from handoff_service.formats.parsing.log import Event, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.transcript import Transcript
@@ -29,6 +33,7 @@ from handoff_service.formats.parsing.values import (
 
 _ENTITY = re.compile("\ue200(?:product_)?entity\ue202([^\ue200\ue201]*)\ue201")
 _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]| ?【\\d+(?::\\d+)?†[^【】]*】")
+_FILE_ID = re.compile(r"file[-_][A-Za-z0-9]+")
 _NOT_SAID = frozenset({"user_editable_context", "model_editable_context", "reasoning_recap"})
 _TEXT_FIELDS = ("text", "result", "content", "summary")
 
@@ -37,7 +42,15 @@ def recognises(record: Record) -> bool:
     return isinstance(record.get("mapping"), dict) and ("current_node" in record or "title" in record)
 
 
-def choose(source: Source) -> Record:
+def extract(source: Source) -> tuple[Record, Mapping[str, LogFile]]:
+    """The chosen conversation, and the files of the archive that it mentions."""
+    chat = _chosen(source)
+    mentioned = set(_FILE_ID.findall(json.dumps(chat)))
+    ids = ((_FILE_ID.match(name.rpartition("/")[2]), file) for name, file in source.archive.items())
+    return chat, {found[0]: file for found, file in ids if found and found[0] in mentioned}
+
+
+def _chosen(source: Source) -> Record:
     """The conversation whose id or title the user gave, or its number in the list, or the only one."""
     listed = [(_id(it), label(it.get("title")), _time(it), n) for n, it in enumerate(_conversations(source))]
     listed.sort(key=lambda row: row[2], reverse=True)
@@ -64,9 +77,9 @@ def choose(source: Source) -> Record:
 
 
 def read(source: Source) -> Log:
-    chat = choose(source)
+    chat, files = extract(source)
     info = LogInfo("chatgpt", _id(chat), label(chat.get("title")), model=label(chat.get("default_model_slug")))
-    return Log(info, ChatGptReader(Transcript(info, source.limits)).events(_shown_branch(chat, info)))
+    return Log(info, ChatGptReader(Transcript(info, source.limits), files).events(_shown_branch(chat, info)))
 
 
 def _conversations(source: Source) -> Iterator[Record]:
@@ -108,8 +121,10 @@ def _shown_branch(chat: Record, info: LogInfo) -> list[object]:
 class ChatGptReader:
     """Turns the messages of one branch into items. A call has no id, and its result can take several messages."""
 
-    def __init__(self, out: Transcript) -> None:
+    def __init__(self, out: Transcript, archive: Mapping[str, LogFile]) -> None:
         self.out = out
+        self._archive = archive
+        self._item_bytes = self._all_bytes = 0
         self._calls = 0
         self._tool = ""
         self._outputs: list[str] = []
@@ -127,6 +142,8 @@ class ChatGptReader:
         kind = text(content.get("content_type"))
         if kind in _NOT_SAID or (role != "tool" and about.get("is_visually_hidden_from_conversation")):
             return
+        if role != "tool":
+            self._item_bytes = 0
         said, files = self._content(content, about)
         if role == "tool":
             if not self._tool and (said or files):
@@ -163,7 +180,8 @@ class ChatGptReader:
                 texts.append(text(part["text"]))
             elif (kind := label(section(part).get("content_type"))) == "image_asset_pointer":
                 file_id = label(part.get("asset_pointer")).rpartition("/")[2]
-                files.append(_file({"name": file_id, "mime_type": "image/*", **part, **uploads.pop(file_id, {})}))
+                facts = {"name": file_id, "mime_type": "image/*", **part, **uploads.pop(file_id, {})}
+                files.append(self._file(file_id, facts))
             elif not kind.endswith("asset_pointer"):
                 self.out.info.skip(f"part {kind}")
         if "parts" not in content and "thoughts" not in content:
@@ -171,7 +189,26 @@ class ChatGptReader:
             if value is None:
                 self.out.info.skip(f"content {label(content.get('content_type'))}")
             texts.append(text(value) if isinstance(value, str | None) else to_json(value, self.out.limits))
-        return "\n".join(filter(None, texts)), (*files, *map(_file, uploads.values()))
+        return "\n".join(filter(None, texts)), (*files, *starmap(self._file, uploads.items()))
+
+    def _file(self, file_id: str, facts: Record) -> Attachment:
+        width, height = (max(integer(facts.get(side)) or 0, 0) for side in ("width", "height"))
+        name, media_type = label(facts.get("name")), label(first(facts, "mime_type", "mimeType"))
+        return Attachment(name, media_type, width, height, data=self._content_of(file_id))
+
+    def _content_of(self, file_id: str) -> bytes:
+        """Files get half of an item's limit. One past that is only named, so that it does not cost the conversation."""
+        file, limits = self._archive.get(file_id), self.out.limits
+        if file and self._item_bytes + file.size > limits.item_bytes // 2:
+            self.out.info.warn(f"{file_id} is too large to keep, so it is only named: raise limits.item_bytes")
+            file = None
+        if file is None:
+            self.out.info.lacks_files = True
+            return b""
+        self._item_bytes, self._all_bytes = self._item_bytes + file.size, self._all_bytes + file.size
+        limits.check("log_bytes", self._all_bytes, "the size of the conversation's files in bytes")
+        with file.open() as content:
+            return content.read(file.size)
 
     def _call(self, tool: str, arguments: str) -> None:
         self._calls += 1
@@ -186,11 +223,6 @@ class ChatGptReader:
         self._tool, self._outputs, self._files, self._status = "", [], [], Status.COMPLETED
 
 
-def _file(facts: Record) -> Attachment:
-    width, height = (max(integer(facts.get(side)) or 0, 0) for side in ("width", "height"))
-    return Attachment(label(facts.get("name")), label(first(facts, "mime_type", "mimeType")), width, height)
-
-
 def _without_citations(said: str) -> str:
     """The marks mean nothing outside ChatGPT. An entity's mark stands in a sentence for its name, which stays."""
 
@@ -202,4 +234,4 @@ def _without_citations(said: str) -> str:
     return said if plain == said else plain.rstrip()
 
 
-AGENT = Agent("chatgpt", "ChatGPT", recognises, read, choose=choose)
+AGENT = Agent("chatgpt", "ChatGPT", recognises, read, extract=extract)

@@ -20,7 +20,7 @@ class Source:
 
     A document is an object that lists messages under `history_key`. Its other fields are `head`.
     `companions` are the other files that the log refers to, by the names that its agent gives them, and `conversation`
-    is the user's choice where the file holds several.
+    is the user's choice where the file holds several. `archive` has the rest of the ZIP that it came in, by path.
     """
 
     def __init__(
@@ -30,10 +30,12 @@ class Source:
         progress: Callable[[float], None] | None = None,
         companions: Mapping[str, LogFile] | None = None,
         conversation: str = "",
+        archive: Mapping[str, LogFile] | None = None,
     ) -> None:
         self.limits = limits
         self.companions = companions or {}
         self.conversation = conversation
+        self.archive = archive or {}
         self.head: Record = {}
         self.history_key = ""
         self.is_array = False

@@ -7,6 +7,7 @@ from pathlib import Path
 from handoff_service.core.limits import Limits
 from handoff_service.formats.agents.common.find import FoundLog, LogSearch
 from handoff_service.formats.agents.common.launch import Launcher
+from handoff_service.formats.parsing.containers import LogFile
 from handoff_service.formats.parsing.log import Log
 from handoff_service.formats.parsing.source import Source
 from handoff_service.formats.parsing.values import Record
@@ -29,8 +30,8 @@ class Agent:
     """Writes a session that is not a file of its own into a scratch folder."""
     companions: Callable[[Path, Limits], Mapping[str, Path]] | None = None
     """The other files that the log at a path needs. It is asked about any file, so it must be quick to say none."""
-    choose: Callable[[Source], Record] | None = None
-    """Picks one conversation from a file that holds several."""
+    extract: Callable[[Source], tuple[Record, Mapping[str, LogFile]]] | None = None
+    """Picks one conversation from an export that holds several, with the files that it needs."""
     launcher: Launcher | None = None
     overhead: int = 0
     """The tokens that a new session starts with: the agent's own system prompt and tools."""
