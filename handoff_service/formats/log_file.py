@@ -19,7 +19,7 @@ from handoff_service.formats.agents.common.agent import Agent
 from handoff_service.formats.parsing.containers import LogFile, log_file, unreadable, zip_members
 from handoff_service.formats.parsing.log import SHAPES, Log, LogInfo
 from handoff_service.formats.parsing.source import Source
-from handoff_service.formats.parsing.values import DEFAULT_LIMITS, section
+from handoff_service.formats.parsing.values import DEFAULT_LIMITS, Record, section
 from handoff_service.formats.wire import history
 
 Progress = Callable[[float], None]
@@ -56,7 +56,9 @@ def file_to_upload(path: Path, scratch: Path, limits: Limits, conversation: str 
     if companions := _companions(path, limits):
         files = {_BUNDLED_COMPANIONS + name: file for name, file in companions.items()}
         with ZipFile(packed, "w") as bundle:
-            _add_to(bundle, {_BUNDLED_LOG: log_file(path, limits), **files})
+            for name, file in {_BUNDLED_LOG: log_file(path, limits), **files}.items():
+                with file.open() as content, bundle.open(name, "w", force_zip64=True) as member:
+                    copyfileobj(content, member)
         return packed
     with path.open("rb") as content:
         may_be_export = b'"mapping"' in content.read(_BYTES_TO_TRY)
@@ -68,19 +70,20 @@ def file_to_upload(path: Path, scratch: Path, limits: Limits, conversation: str 
                 return path
             raise
         if agent.extract:
-            chosen, media = agent.extract(source)
-            limits.check("log_bytes", sum(it.size for it in media.values()), "the size of the conversation's files")
-            with ZipFile(packed, "w") as bundle:
-                bundle.writestr(_BUNDLED_LOG, json.dumps(chosen))
-                _add_to(bundle, media)
+            _bundle_conversation(*agent.extract(source), packed, limits)
             return packed
     return path
 
 
-def _add_to(bundle: ZipFile, files: Mapping[str, LogFile]) -> None:
-    for name, file in files.items():
-        with file.open() as content, bundle.open(name, "w", force_zip64=True) as member:
-            copyfileobj(content, member)
+def _bundle_conversation(conversation: Record, files: Mapping[str, LogFile], packed: Path, limits: Limits) -> None:
+    """A file that is damaged or too large goes empty, so that the reader warns of it."""
+    with ZipFile(packed, "w") as bundle:
+        bundle.writestr(_BUNDLED_LOG, json.dumps(conversation))
+        size = 0
+        for name, file in files.items():
+            size += len(data := file.read_within(limits.item_bytes // 2))
+            limits.check("log_bytes", size, "the size of the conversation's files in bytes")
+            bundle.writestr(name, data)
 
 
 def _companions(path: Path, limits: Limits) -> dict[str, LogFile]:

@@ -306,10 +306,20 @@ def test_an_exports_zip_brings_the_chosen_conversations_files_and_no_others(tmp_
     upload = file_to_upload(path, tmp_path, Limits(), "Shed")
     assert contents(load(upload)) == wanted and png(2) not in upload.read_bytes()
 
-    read = load(path, Limits(item_bytes=60_000), None, "Shed")
-    assert contents(read) == [wanted[0], [b""], [b""]] and "file_00b2 is too large" in read.info.warnings[0]
     with fails("LIMIT_EXCEEDED", "conversation's files"):
         load(path, Limits(log_bytes=20_000), None, "Shed")
+
+
+@pytest.mark.parametrize("fault", ["too large", "damaged"])
+def test_a_file_that_cannot_be_kept_is_named_with_a_warning(tmp_path, fault):
+    data = bytearray(zipped({"conversations.json": [chat("Shed", 5, *DRAWN)], **MEDIA}))
+    limits = Limits(item_bytes=60_000, log_bytes=20_000) if fault == "too large" else Limits()
+    if fault == "damaged":
+        data[data.index(b"00b2.dat") + 30] ^= 1
+    (path := tmp_path / "export").write_bytes(data)
+    for read in (load(path, limits), load(file_to_upload(path, tmp_path, limits), limits)):
+        assert contents(read) == [[png(1), b"Red roof."], [b""], [b""]]
+        assert [warning.partition(":")[0] for warning in read.info.warnings] == ["file_00b2 is only named"]
 
 
 async def test_a_thread_gains_an_exports_files_and_keeps_them(api):
@@ -327,6 +337,9 @@ async def test_a_thread_gains_an_exports_files_and_keeps_them(api):
     await api.import_log(json.dumps(edited).encode())
     texts = await api.texts(thread)
     assert (len(texts), texts[-1], await images()) == (3, "No, paint it.", 2)
+
+    await api.import_log(json.dumps(export).encode().replace(b"file-A1", b"file-B"))
+    assert await images() == 1
 
     restarted = [chat("Shed", 5, *DRAWN, ("5", "root", "user", picture("file-service://file-A12", "Other shed."), {}))]
     await api.import_log(json.dumps(restarted).encode())

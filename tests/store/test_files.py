@@ -145,6 +145,19 @@ async def test_deletes_that_arrive_together_share_their_scrubs(tmp_path, monkeyp
         assert len(scans) == 1 and b"hunter2" not in b"".join(contents(tmp_path).values())
 
 
+async def test_a_scrub_with_time_left_does_not_settle_for_one_that_gave_up(tmp_path):
+    async with open_store(str(tmp_path / "x.db")) as store:
+        async with store.read() as reader:
+            await reader.connection.fetch("SELECT * FROM threads")
+            async with store.write(deleting=True):
+                pass
+            async with store.database._scrubbing:
+                hasty, patient = (asyncio.create_task(store.scrub(seconds, thorough=False)) for seconds in (0, 60))
+                await asyncio.sleep(0.01)
+            assert not await hasty
+        assert await patient
+
+
 async def test_a_damaged_database_is_not_something_to_retry(tmp_path):
     async with running(tmp_path / "x.db") as api:
         thread = await api.thread(user("one"))

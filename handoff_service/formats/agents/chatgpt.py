@@ -45,7 +45,7 @@ def recognises(record: Record) -> bool:
 def extract(source: Source) -> tuple[Record, Mapping[str, LogFile]]:
     """The chosen conversation, and the files of the archive that it mentions."""
     chat = _chosen(source)
-    mentioned = set(_FILE_ID.findall(json.dumps(chat)))
+    mentioned = set(_FILE_ID.findall(json.dumps(_shown_branch(chat, LogInfo("")))))
     ids = ((_FILE_ID.match(name.rpartition("/")[2]), file) for name, file in source.archive.items())
     return chat, {found[0]: file for found, file in ids if found and found[0] in mentioned}
 
@@ -198,17 +198,14 @@ class ChatGptReader:
 
     def _content_of(self, file_id: str) -> bytes:
         """Files get half of an item's limit. One past that is only named, so that it does not cost the conversation."""
-        file, limits = self._archive.get(file_id), self.out.limits
-        if file and self._item_bytes + file.size > limits.item_bytes // 2:
-            self.out.info.warn(f"{file_id} is too large to keep, so it is only named: raise limits.item_bytes")
-            file = None
-        if file is None:
-            self.out.info.lacks_files = True
+        if file_id not in self._archive:
             return b""
-        self._item_bytes, self._all_bytes = self._item_bytes + file.size, self._all_bytes + file.size
+        limits = self.out.limits
+        if not (data := self._archive[file_id].read_within(limits.item_bytes // 2 - self._item_bytes)):
+            self.out.info.warn(f"{file_id} is only named: it is empty, damaged, or too large for limits.item_bytes")
+        self._item_bytes, self._all_bytes = self._item_bytes + len(data), self._all_bytes + len(data)
         limits.check("log_bytes", self._all_bytes, "the size of the conversation's files in bytes")
-        with file.open() as content:
-            return content.read(file.size)
+        return data
 
     def _call(self, tool: str, arguments: str) -> None:
         self._calls += 1

@@ -4,7 +4,7 @@ import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from lzma import LZMAError
@@ -38,6 +38,13 @@ class LogFile:
     def open(self) -> Iterator[IO[bytes]]:
         with _reading(self.name), self.opener() as file:
             yield file
+
+    def read_within(self, most_bytes: int) -> bytes:
+        """For a file that a log can do without: all of it, or nothing if it is larger or cannot be read."""
+        if self.size <= most_bytes:
+            with suppress(HandoffError), self.open() as file:
+                return file.read(self.size)
+        return b""
 
 
 def unreadable(message: str) -> HandoffError:

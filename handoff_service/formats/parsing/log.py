@@ -37,8 +37,6 @@ class LogInfo:
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     lacks_files: bool = False
-    lacks_start: bool = False
-    """Whether a missing file holds the history that this log goes on from."""
     link: dict[str, object] = field(default_factory=dict)
 
     def skip(self, what: str) -> None:

@@ -225,7 +225,8 @@ class _Writable(Pool):
         asked = time.monotonic()
         async with self._scrubbing:
             began, is_clean = self._last_scrub
-            if began <= asked or (thorough and not is_clean):
+            may_give_up = not thorough and (time.monotonic() > asked + seconds or self._is_large())
+            if began <= asked or not (is_clean or may_give_up):
                 began = time.monotonic()
                 is_clean = await self._scrub(asked + seconds, seconds, thorough)
                 self._last_scrub = began, is_clean
@@ -247,7 +248,7 @@ class _Writable(Pool):
         if not await self._empty_log(deadline):
             return False
         with translated(self._path):
-            if not thorough and self._path.stat().st_size > _SCANNED_AT_ONCE_BYTES:
+            if not thorough and self._is_large():
                 return False
             for offsets in batches(await self._pages.with_residue(), _WIPED_PAGES):
                 if not await self._empty_log(time.monotonic() + seconds, partial(self._pages.wipe, offsets)):
@@ -257,6 +258,10 @@ class _Writable(Pool):
             if (await connection.fetch("PRAGMA user_version"))[0][0] == deletes:
                 await connection.execute("PRAGMA user_version = 0")
         return True
+
+    def _is_large(self) -> bool:
+        with translated(self._path):
+            return self._path.stat().st_size > _SCANNED_AT_ONCE_BYTES
 
     async def _empty_log(self, deadline: float, then: Callable[[], None] = lambda: None) -> bool:
         """False if a reader still needs the log at the deadline. `then` runs before anyone can write again."""

@@ -230,6 +230,17 @@ async def _is_same(tx: Tx, thread_key: int, item_row: ItemRow, item: PackedItem)
     )
 
 
+async def _only_names_files(tx: Tx, thread_key: int, item_row: ItemRow, item: PackedItem) -> bool:
+    """Whether `item` is the stored one, but for files that it names and the stored one holds."""
+    if not item.attachments:
+        return False
+    stored, read = (await tx.items.load(thread_key, [item_row.position]))[item_row.position], item_row.item(item.body)
+    pairs = zip_longest(stored.attachments, read.attachments, fillvalue=Attachment())
+    changed = [(old, new) for old, new in pairs if old != new]
+    is_named = (old.has_content and not new.has_content and old.name == new.name for old, new in changed)
+    return bool(changed) and all(is_named) and _OUTCOME(stored) == _OUTCOME(read)
+
+
 async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: ImportProgress) -> Imported:
     tx, row, info = writer.tx, writer.row, staged.info
     source = await tx.records.get(SOURCES, row.key, _source_id(staged))
@@ -260,9 +271,9 @@ async def _store(writer: ThreadWriter, staged: Staged, spool: Spool, progress: I
             holds_more = (
                 info.lacks_files and item_row.status != Status.IN_PROGRESS and item_row.body_bytes > len(item.body)
             )
-            if item_row.fingerprint != item.fingerprint and not (
-                reopens or holds_more or item_row.undone or item_row.pruned or item_row.erased
-            ):
+            stays = reopens or holds_more or item_row.undone or item_row.pruned or item_row.erased
+            differs = item_row.fingerprint != item.fingerprint
+            if differs and not (stays or await _only_names_files(tx, row.key, item_row, item)):
                 updated += 1
                 changed.append(item._replace(position=item_row.position))
         await writer.put_items(new)

@@ -106,7 +106,7 @@ async def match_items(tx: Tx, row: ThreadRow, staged: Staged, spool: Spool, sour
         await tx.claims.pause()
         new = [it for it in staged_page.items if staged_page.echoes.get(it.item_id) != row.thread.thread_id]
         read += await anyio.to_thread.run_sync(_outlines, new)
-    start = _fork_point(stored, read) if staged.info.lacks_start else 0
+    start = _fork_point(stored, read) if staged.info.lacks_files else 0
     matcher = _Matcher(item_rows[start:], stored[start:])
     matching = await anyio.to_thread.run_sync(matcher.match, read, is_fixed, bool(staged.provider_thread_id))
     matching.is_needed |= start > 0

@@ -76,7 +76,7 @@ def _bases(source: Source, info: LogInfo) -> list[tuple[Source, int]]:
                 f"the earlier history is missing: this session was forked from {printable(one_line(base_id, 60))}, "
                 "whose log was not found; import the fork by its path in Codex's sessions folder"
             )
-            info.lacks_files = info.lacks_start = True
+            info.lacks_files = True
             break
         source = Source(files.pop(base_id), source.limits)
         bases.append((source, min(end, bases[-1][1]) if bases else end))
