@@ -20,6 +20,11 @@ class Limits:
     query_chars: int = 2_000
     calls_per_minute: int = 60_000
 
+    @property
+    def archived_file_bytes(self) -> int:
+        """The most that one item takes of the files in an export's archive. It leaves as much for the item's text."""
+        return self.item_bytes // 2
+
     def check(self, name: str, actual: int, what: str) -> None:
         """Refuse `actual` if it is past the limit called `name`. `what` names the thing measured."""
         limit: int = getattr(self, name)

@@ -81,7 +81,7 @@ def _bundle_conversation(conversation: Record, files: Mapping[str, LogFile], pac
         bundle.writestr(_BUNDLED_LOG, json.dumps(conversation))
         size = 0
         for name, file in files.items():
-            size += len(data := file.read_within(limits.item_bytes // 2))
+            size += len(data := file.read_within(limits.archived_file_bytes))
             limits.check("log_bytes", size, "the size of the conversation's files in bytes")
             bundle.writestr(name, data)
 

@@ -46,8 +46,12 @@ def extract(source: Source) -> tuple[Record, Mapping[str, LogFile]]:
     """The chosen conversation, and the files of the archive that it mentions."""
     chat = _chosen(source)
     mentioned = set(_FILE_ID.findall(json.dumps(_shown_branch(chat, LogInfo("")))))
+    return chat, {file_id: file for file_id, file in _files_by_id(source).items() if file_id in mentioned}
+
+
+def _files_by_id(source: Source) -> dict[str, LogFile]:
     ids = ((_FILE_ID.match(name.rpartition("/")[2]), file) for name, file in source.archive.items())
-    return chat, {found[0]: file for found, file in ids if found and found[0] in mentioned}
+    return {found[0]: file for found, file in ids if found}
 
 
 def _chosen(source: Source) -> Record:
@@ -77,7 +81,7 @@ def _chosen(source: Source) -> Record:
 
 
 def read(source: Source) -> Log:
-    chat, files = extract(source)
+    chat, files = _chosen(source), _files_by_id(source)
     info = LogInfo("chatgpt", _id(chat), label(chat.get("title")), model=label(chat.get("default_model_slug")))
     return Log(info, ChatGptReader(Transcript(info, source.limits), files).events(_shown_branch(chat, info)))
 
@@ -197,11 +201,11 @@ class ChatGptReader:
         return Attachment(name, media_type, width, height, data=self._content_of(file_id))
 
     def _content_of(self, file_id: str) -> bytes:
-        """Files get half of an item's limit. One past that is only named, so that it does not cost the conversation."""
+        """A file past the item's room for files is only named, so that it does not cost the conversation."""
         if file_id not in self._archive:
             return b""
         limits = self.out.limits
-        if not (data := self._archive[file_id].read_within(limits.item_bytes // 2 - self._item_bytes)):
+        if not (data := self._archive[file_id].read_within(limits.archived_file_bytes - self._item_bytes)):
             self.out.info.warn(f"{file_id} is only named: it is empty, damaged, or too large for limits.item_bytes")
         self._item_bytes, self._all_bytes = self._item_bytes + len(data), self._all_bytes + len(data)
         limits.check("log_bytes", self._all_bytes, "the size of the conversation's files in bytes")

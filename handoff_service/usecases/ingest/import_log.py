@@ -13,7 +13,7 @@ import anyio
 
 from handoff_service.core.handoff.unnest import Unnester
 from handoff_service.core.text import compact_json, one_line
-from handoff_service.core.thread.items import Attachment, Status
+from handoff_service.core.thread.items import Attachment, Item, Status
 from handoff_service.core.thread.model import ModelSelection, ProviderThread, Thread
 from handoff_service.store import Tx, bulk
 from handoff_service.store.packing import PackedItem
@@ -219,11 +219,16 @@ async def _repeats(tx: Tx, row: ThreadRow, spool: Spool, tip_id: str) -> bool:
     return False
 
 
+async def _stored_and_read(tx: Tx, thread_key: int, item_row: ItemRow, item: PackedItem) -> tuple[Item, Item]:
+    """The stored item, and `item` as it would stand in its place."""
+    return (await tx.items.load(thread_key, [item_row.position]))[item_row.position], item_row.item(item.body)
+
+
 async def _is_same(tx: Tx, thread_key: int, item_row: ItemRow, item: PackedItem) -> bool:
     """Whether `item` is the stored one. An earlier release kept less of it, such as its attachments' names alone."""
     if item_row.fingerprint == item.fingerprint:
         return True
-    stored, read = (await tx.items.load(thread_key, [item_row.position]))[item_row.position], item_row.item(item.body)
+    stored, read = await _stored_and_read(tx, thread_key, item_row, item)
     return _OUTCOME(stored) == _OUTCOME(read) and all(
         not old.has_content or (old.content_hash or old.url) == (new.content_hash or new.url)
         for old, new in zip_longest(stored.attachments, read.attachments, fillvalue=Attachment())
@@ -234,7 +239,7 @@ async def _only_names_files(tx: Tx, thread_key: int, item_row: ItemRow, item: Pa
     """Whether `item` is the stored one, but for files that it names and the stored one holds."""
     if not item.attachments:
         return False
-    stored, read = (await tx.items.load(thread_key, [item_row.position]))[item_row.position], item_row.item(item.body)
+    stored, read = await _stored_and_read(tx, thread_key, item_row, item)
     pairs = zip_longest(stored.attachments, read.attachments, fillvalue=Attachment())
     changed = [(old, new) for old, new in pairs if old != new]
     is_named = (old.has_content and not new.has_content and old.name == new.name for old, new in changed)
