@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from handoff_service.config.listen import listen_address, metrics_address
 from handoff_service.models.tokens import count_tokens
 from handoff_service.rpc.allocator import return_large_blocks
+from handoff_service.rpc.drain import RunningCalls
 from handoff_service.rpc.handlers import handlers
 from handoff_service.rpc.health import Health
 from handoff_service.rpc.metrics import Metrics, MetricsRecorder
@@ -50,8 +51,8 @@ async def serving(service: Service, to_parent: Callable[..., None] | None = None
             ("grpc.so_reuseport", int(bool(to_parent))),  # on by default, when a second server would share the port
             ("grpc.max_receive_message_length", largest_request(settings.limits)),
         ]
-        server = grpc.aio.server(options=options)
-        server.add_generic_rpc_handlers(handlers(service, recorder, describe))
+        server, calls = grpc.aio.server(options=options), RunningCalls()
+        server.add_generic_rpc_handlers([calls, *handlers(service, recorder, describe)])
         health_pb2_grpc.add_HealthServicer_to_server(health, server)
         reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
         await anyio.to_thread.run_sync(count_tokens, "load the vocabulary before the first call")
@@ -65,5 +66,5 @@ async def serving(service: Service, to_parent: Callable[..., None] | None = None
             for timer in timers:
                 timer.cancel()
             await health.stop()
-            await server.stop(settings.shutdown_seconds)
+            await calls.drain(server, settings.shutdown_seconds)
             await asyncio.wait(timers)

@@ -1,9 +1,11 @@
 """Health, metrics and shutdown."""
 
 import asyncio
+import errno
 import json
 import re
 import signal
+import socket
 import sqlite3
 import sys
 from contextlib import closing
@@ -16,9 +18,10 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
+from handoff_service.config.listen import parse_address
 from handoff_service.config.server import MetricsSettings
 from handoff_service.core.errors import HandoffError
-from handoff_service.rpc import health
+from handoff_service.rpc import drain, health
 from handoff_service.v1.threads_pb2 import ImportLogRequest
 from tests.operations.callers import holding
 from tests.support.needs import ROOT
@@ -31,6 +34,12 @@ async def until(condition):
     with anyio.fail_after(120):
         while not condition():
             await anyio.sleep(0.02)
+
+
+def port_is_closed(server):
+    """Calls cannot tell a test when a server has begun to stop: gRPC can lose one that arrives at that moment."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", parse_address(server.address).port)) == errno.ECONNREFUSED
 
 
 def scrape(address):
@@ -150,13 +159,41 @@ async def test_a_signal_lets_running_calls_finish_and_takes_no_new_ones(tmp_path
             await upload.under_way()
             server.send_signal(number)
             assert [response.status async for response in watch_on(watch)] == [DOWN]
-            with anyio.fail_after(120), fails("SERVER_UNAVAILABLE"):
-                while True:
-                    await api.ListThreads()
+            await until(lambda: port_is_closed(server))
+            with fails("SERVER_UNAVAILABLE"):
+                await api.ListThreads()
             assert (await upload.finish()).added_items == 2
             await until(lambda: server.poll() is not None)
         assert server.returncode == 0
         assert [json.loads(line)["message"] for line in server.log().splitlines()[1:]] == ["stopping", "stopped"]
+
+
+async def test_a_drain_waits_for_the_calls_that_began_and_not_for_one_that_grpc_lost(monkeypatch):
+    monkeypatch.setattr(drain, "_FLUSH_SECONDS", 0.2)
+    arrived, go_on = [], asyncio.Event()
+
+    def waiting_for(name, event):
+        async def answer(request, context):
+            arrived.append(name)
+            await event.wait()
+            return b"done"
+
+        return grpc.method_handlers_generic_handler(name, {"Call": grpc.unary_unary_rpc_method_handler(answer)})
+
+    server, calls = grpc.aio.server(), drain.RunningCalls()
+    server.add_generic_rpc_handlers([waiting_for("Lost", asyncio.Event()), calls, waiting_for("Begun", go_on)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+        lost, begun = (channel.unary_unary(f"/{name}/Call")(b"") for name in ("Lost", "Begun"))
+        await until(lambda: len(arrived) == 2)
+        draining = asyncio.create_task(calls.drain(server, 600))
+        await anyio.sleep(3 * drain._FLUSH_SECONDS)
+        go_on.set()
+        assert await begun == b"done"
+        await until(draining.done)
+        await draining
+        assert await lost.code() is grpc.StatusCode.UNAVAILABLE
 
 
 async def watch_on(watch):

@@ -18,7 +18,7 @@ from handoff_service.rpc.remote import Remote
 from handoff_service.rpc.workers.port import shared_port
 from handoff_service.usecases.common.deadlines import Deadlines
 from tests.operations.callers import new_secret
-from tests.operations.test_server import Upload, scrape, until
+from tests.operations.test_server import Upload, port_is_closed, scrape, until
 from tests.summaries.support import config_file, ranges, turns
 from tests.support.fake_model import Hang, fake_model
 from tests.support.service import Api, fails, handoff_command, running, server_process, user
@@ -43,7 +43,8 @@ def logged(server, message):
 async def test_workers_act_as_one_server(tmp_path):
     async with running(tmp_path / "db") as api:
         secret = await new_secret(api, "default")
-    arguments, env = ("--workers", "2", "--metrics", "127.0.0.1:0"), {"HANDOFF_LIMITS_CALLS_PER_MINUTE": "2"}
+    arguments = ("--workers", "2", "--metrics", "127.0.0.1:0")
+    env = {"HANDOFF_LIMITS_CALLS_PER_MINUTE": "2", "HANDOFF_SHUTDOWN_SECONDS": "600"}
     with server_process(tmp_path / "db", *arguments, env=env) as server:
         (metrics,) = [line["address"] for line in logged(server, "serving metrics")]
         async with each_worker(server) as (one, other):
@@ -84,10 +85,10 @@ async def test_workers_act_as_one_server(tmp_path):
             for upload in uploads:
                 await upload.under_way()
             server.terminate()
+            await until(lambda: port_is_closed(server))
             for api in apis:
                 with fails("SERVER_UNAVAILABLE"):
-                    while True:
-                        await api.ListThreads()
+                    await api.ListThreads()
             for upload in uploads:
                 assert (await upload.finish()).last_position == 2
         await until(lambda: server.poll() is not None)

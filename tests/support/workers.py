@@ -33,8 +33,9 @@ async def channel_to_each(server, blocking=False):
             grpc.channel_ready_future(channel).result()
         else:
             await channel.channel_ready()
-        ((worker, _),) = connections() - before
-        if found.setdefault(worker, channel) is not channel and (closing := channel.close()):
+        new = connections() - before  # the kernel's table can skip a row when it changes while it is read
+        is_first = len(new) == 1 and found.setdefault(new.pop()[0], channel) is channel
+        if not is_first and (closing := channel.close()):
             await closing
         if len(found) == len(workers):
             return [found[worker] for worker in workers]
