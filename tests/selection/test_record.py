@@ -36,7 +36,7 @@ def test_files_are_listed_once_by_their_fate_under_a_shared_root():
         call("Read", "text", file_path=f"{ROOT}docs/use.md"),
     ).split("\n") == [
         f"Short paths are under {ROOT}",
-        "Files created:",
+        "Files created, with the last write:",
         "#3 src/cart.py",
         "#6 lib/new.py",
         "#7 notes.txt",
@@ -129,7 +129,11 @@ def test_an_amended_commit_is_not_taken_for_a_new_one():
 
 def test_a_section_that_is_cut_says_how_many_lines_it_has():
     edits = (call("Write", "ok", file_path=f"src/part_{n}.py", content="x = 1\n" * 50) for n in range(200))
-    heading = re.search(r"^Files created \((\d+) of 200\):\n((?:#\d+ src.*\n)+)", Sent(agent_thread(*edits)).text, re.M)
+    heading = re.search(
+        r"^Files created, with the last write \((\d+) of 200\):\n((?:#\d+ src.*\n)+)",
+        Sent(agent_thread(*edits)).text,
+        re.M,
+    )
     assert int(heading[1]) == heading[2].count("\n")
 
 

@@ -46,7 +46,7 @@ def test_a_handoff_with_every_form_does_not_nest_without_a_store():
     first = hand_off(HISTORY, model="gpt-4o", to="openai-chat", user_text="Next", token_cap=4_000).payload["messages"]
     second = hand_off([*first, *assistant("Carried on.")], model="gpt-4o", to="text", user_text="More").payload["text"]
     assert second.count("Handoff of thread") == 1 and "¶" not in second
-    assert "Files created:\nsrc/queue.py" in second and "Port 8443" in second
+    assert "Files created, with the last write:\nsrc/queue.py" in second and "Port 8443" in second
 
 
 @pytest.mark.both_stores
@@ -64,4 +64,4 @@ async def test_rows_with_the_features_of_an_earlier_release_give_the_same_handof
 def test_a_context_gets_exchanges_and_the_record_where_it_has_no_summary():
     history = [*HISTORY, *turns(40), *user("Next")]
     text = json.dumps(fit(history, model="gpt-4o", to="openai-chat", context_window=32_000).payload)
-    assert "(opening only)" in text and "Files created:\\n#4 src/queue.py" in text
+    assert "(opening only)" in text and "Files created, with the last write:\\n#4 src/queue.py" in text

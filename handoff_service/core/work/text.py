@@ -20,7 +20,7 @@ RECORD_ID = "work"
 RECORD_LABEL = "record of the work"
 
 _HEADINGS = {
-    RecordSection.CREATED: "Files created",
+    RecordSection.CREATED: "Files created, with the last write",
     RecordSection.CHANGED: "Files changed",
     RecordSection.DELETED: "Files deleted or moved away",
     RecordSection.ROUTINES: "In regular use, with the last run",
