@@ -76,8 +76,9 @@ async def append(service: Service, caller: Caller, request: Append) -> Appended:
     with ImportProgress() as progress:
 
         async def read(unnester: Unnester) -> _PackedAppend:
+            # A cancelled call must not wait for the thread, which stops only when the `with` block ends.
             return await anyio.to_thread.run_sync(
-                _read_batch, request, limits, progress, unnester, StoringFilter(service)
+                _read_batch, request, limits, progress, unnester, StoringFilter(service), abandon_on_cancel=True
             )
 
         batch = await read_with_proof(service, caller, read, request.thread_id)
