@@ -123,7 +123,8 @@ async def test_a_call_that_is_given_up_stops_counting(api, stub, scratch, monkey
     if how == "cancel":
         call.cancel()
     await asyncio.to_thread(wait_until, lambda: not (workers and is_working()), "the work stops")
-    assert len(workers) < 2_000 and not scratch_files(scratch) and await api.texts(thread) == []
+    await asyncio.to_thread(wait_until, lambda: not scratch_files(scratch), "its files are dropped")
+    assert len(workers) < 2_000 and await api.texts(thread) == []
 
 
 @pytest.mark.both_stores
